@@ -1,0 +1,14 @@
+# Each part keeps its rules in a part.mk of its own. Settings are in mk/config.mk.
+.DEFAULT_GOAL := all
+.DELETE_ON_ERROR:
+
+include mk/config.mk
+include $(sort $(wildcard */part.mk */*/part.mk))
+
+.PHONY: all clean
+all: shim reader
+
+clean:
+	rm -rf $(BUILDDIR)
+
+-include $(shell find $(BUILDDIR) -name '*.d' -type f 2>/dev/null)

@@ -1,0 +1,48 @@
+VERSION := 0.1.0
+
+comma := ,
+
+# SANITIZE=address,undefined or SANITIZE=thread instruments the host code, in a build folder of its own.
+SANITIZE ?=
+BUILDDIR ?= build$(if $(SANITIZE),/sanitize-$(subst $(comma),-,$(SANITIZE)))
+PYTHON ?= python3
+CXXFLAGS ?= -O2 -g1
+
+include mk/toolkit.mk
+
+# Libraries that `mk/setup --local` unpacked.
+ifneq ($(wildcard $(DEPS)/debs/packages),)
+override CPPFLAGS += $(addprefix -isystem ,$(wildcard $(DEPS)/debs/usr/include $(DEPS)/debs/usr/include/*-linux-gnu))
+override LDFLAGS += $(addprefix -B,$(wildcard $(DEPS)/debs/usr/lib/*-linux-gnu))
+endif
+
+SHIM := $(BUILDDIR)/lib/libncclguard.so
+READER := $(BUILDDIR)/bin/ncclguard
+# What the shim and the reader open at run time. It lies at the same place once installed.
+PRIVATE := $(BUILDDIR)/lib/ncclguard
+OBJ := $(BUILDDIR)/obj
+VENV_PYTHON := $(DEPS)/venv/bin/python
+
+include mk/sanitize.mk
+
+WARNINGS := -Wall -Wextra -Wshadow -Wno-missing-field-initializers
+BASE_FLAGS := -std=c++20 $(WARNINGS) -Iinclude -DNCCLGUARD_VERSION='"$(VERSION)"'
+
+SETUP = CXX='$(CXX)' CPPFLAGS='$(CPPFLAGS)' PYTHON='$(PYTHON)' DEPS='$(DEPS)' CUDA_HOME='$(CUDA_HOME)' \
+  NCCL_HOME='$(NCCL_HOME)' mk/setup
+
+# Targets that set up and then build call make again with these flags: on all cores, unless the user chose.
+JOBS ?= $(shell nproc)
+AGAIN = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
+
+# Names everything that is missing at once, before the compiler stumbles on the first.
+REQUIREMENTS := $(OBJ)/requirements.ok
+$(REQUIREMENTS): mk/packages.txt
+	@$(SETUP) --check build
+	@mkdir -p $(@D) && touch $@
+
+# A part sets PART_FLAGS for its folder, for objects and lint stamps alike:
+#   $(OBJ)/folder/%: PART_FLAGS = ...
+$(OBJ)/%.o: %.cpp | $(REQUIREMENTS)
+	@mkdir -p $(@D)
+	$(CXX) $(BASE_FLAGS) $(PART_FLAGS) $(CPPFLAGS) $(CXXFLAGS) -MMD -MP -c $< -o $@
