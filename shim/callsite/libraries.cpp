@@ -1,0 +1,48 @@
+#include "callsite/libraries.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <array>
+#include <climits>
+
+namespace ncclguard::callsite {
+
+uint64_t libraries_loaded() {
+  uint64_t count = 0;
+  dl_iterate_phdr(
+      [](dl_phdr_info* info, size_t, void* result) {
+        *static_cast<uint64_t*>(result) = info->dlpi_adds;
+        return 1;
+      },
+      &count);
+  return count;
+}
+
+void* open_loaded(std::string_view name_prefix) {
+  struct Search {
+    std::string_view prefix;
+    std::array<char, PATH_MAX> path{};
+  } search{name_prefix};
+  const int found = dl_iterate_phdr(
+      [](dl_phdr_info* info, size_t, void* argument) {
+        Search& wanted = *static_cast<Search*>(argument);
+        const std::string_view path = info->dlpi_name;
+        if (!path.substr(path.rfind('/') + 1).starts_with(wanted.prefix)) return 0;
+        path.copy(wanted.path.data(), wanted.path.size() - 1);
+        return 1;
+      },
+      &search);
+  if (found == 0) return nullptr;
+  void* library = dlopen(search.path.data(), RTLD_LAZY | RTLD_NOLOAD);
+  if (library == nullptr) dlerror();
+  return library;
+}
+
+void* find_symbol(void* library, const char* name) {
+  void* symbol = dlsym(library, name);
+  if (symbol == nullptr) dlerror();
+  return symbol;
+}
+
+}  // namespace ncclguard::callsite

@@ -1,0 +1,24 @@
+// Finds functions in libraries that the job has loaded, whatever scope it gave them.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace ncclguard::callsite {
+
+// Grows whenever a library is loaded.
+uint64_t libraries_loaded();
+
+// A handle for the first loaded library whose file name starts so, or null. The library then stays loaded.
+void* open_loaded(std::string_view name_prefix);
+
+// dlsym that leaves no error behind for the job's dlerror().
+void* find_symbol(void* library, const char* name);
+
+template <class Function>
+bool bind(Function*& function, void* library, const char* name) {
+  function = reinterpret_cast<Function*>(find_symbol(library, name));
+  return function != nullptr;
+}
+
+}  // namespace ncclguard::callsite

@@ -1,0 +1,91 @@
+// Walks a Python thread's frames and reads their source positions, out of the interpreter's own structures.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "callsite/frame_table.h"
+#include "callsite/python_runtime.h"
+#include "safe/system.h"
+
+namespace ncclguard::callsite::python {
+
+// The calling thread's frames, and all that they refer to, cannot change while it is in the shim.
+struct OwnMemory {
+  static constexpr bool kMayTear = false;
+  static bool read(void* to, uintptr_t from, size_t bytes) {
+    std::memcpy(to, reinterpret_cast<const void*>(from), bytes);
+    return true;
+  }
+};
+
+// Another thread's may change or be unmapped at any moment.
+struct ForeignMemory {
+  static constexpr bool kMayTear = true;
+  static bool read(void* to, uintptr_t from, size_t bytes) {
+    return safe::read_memory(to, reinterpret_cast<const void*>(from), bytes);
+  }
+};
+
+template <class Memory, class T>
+bool read(T& value, uintptr_t from) {
+  return Memory::read(&value, from, sizeof(T));
+}
+
+struct RawFrame {
+  uintptr_t code = 0;
+  uintptr_t instruction = 0;  // see FrameLayout
+  uint32_t version = 0;       // tells apart the code objects that have had this address; 0 where nothing does
+};
+
+enum class Walk { kWhole, kCut, kBroken };
+
+// Calls `visit` for each frame of the thread that runs Python code, innermost first, `limit` times at most.
+template <class Memory, class Visit>
+Walk walk(const Layout& layout, uintptr_t thread, size_t limit, Visit visit) {
+  uintptr_t frame = 0;
+  if (!read<Memory>(frame, thread + layout.thread.frame)) return Walk::kBroken;
+  if (layout.thread.cframe_frame != kAbsent && !read<Memory>(frame, frame + layout.thread.cframe_frame)) {
+    return Walk::kBroken;
+  }
+  const bool counts_instructions = layout.line_format != LineFormat::kLocations;
+  // At most every other frame marks an entry, so more steps than this mean that a torn read made a cycle.
+  for (size_t steps = 2 * limit + 2; frame != 0; --steps) {
+    if (Memory::kMayTear && steps == 0) return Walk::kBroken;
+    uint8_t owner = 0;
+    if (layout.frame.owner != kAbsent && !read<Memory>(owner, frame + layout.frame.owner)) return Walk::kBroken;
+    if (owner < kFirstEntryOwner) {
+      if (limit-- == 0) return Walk::kCut;
+      RawFrame raw;
+      if (!read<Memory>(raw.code, frame + layout.frame.code) ||
+          !read<Memory>(raw.instruction, frame + layout.frame.instruction)) {
+        return Walk::kBroken;
+      }
+      if (layout.minor >= kFirstWithReferenceFlags) raw.code &= ~kReferenceFlags;
+      if (counts_instructions) raw.instruction = static_cast<uint32_t>(raw.instruction);
+      if (layout.code.version == kAbsent) {
+        raw.version = codes_freed_at(raw.code).load(std::memory_order_acquire) + 1;
+      } else if (!read<Memory>(raw.version, raw.code + layout.code.version)) {
+        return Walk::kBroken;
+      }
+      visit(raw);
+    }
+    if (!read<Memory>(frame, frame + layout.frame.previous)) return Walk::kBroken;
+  }
+  return Walk::kWhole;
+}
+
+struct Position {
+  std::string file;  // UTF-8, or the file system's own bytes
+  std::string function;
+  uint32_t line = 0;
+  bool started = true;  // Python's own tracebacks leave out a frame that has not
+};
+
+// Nothing where the frame does not lead to a sound code object.
+template <class Memory>
+std::optional<Position> position_of(const Runtime& runtime, const RawFrame& frame);
+
+}  // namespace ncclguard::callsite::python

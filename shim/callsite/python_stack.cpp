@@ -1,0 +1,189 @@
+#include "callsite/python_stack.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "journal/journal.h"
+
+namespace ncclguard::callsite::python {
+namespace {
+
+using format::Site;
+
+constexpr size_t kMostThreads = 4096;
+constexpr int kAttempts = 8;
+
+// What identifies a stack, at the price of a multiplication for each frame. Frames go to two lanes in turn, so that one
+// multiplication need not wait for the last.
+struct Identity {
+  Fingerprint lane;
+  Fingerprint other_lane;
+  bool lasting = true;  // no other stack will have this fingerprint, whatever code is freed
+
+  void add(const RawFrame& frame) {
+    constexpr unsigned kVersionShift = 32;
+    lane.add(frame.code, frame.instruction ^ (uint64_t{frame.version} << kVersionShift));
+    std::swap(lane, other_lane);
+    lasting &= frame.version != 0;
+  }
+
+  [[nodiscard]] Fingerprint fingerprint() const {
+    Fingerprint both = lane;
+    both.add(0, other_lane.value());
+    return both;
+  }
+};
+
+Identity empty_stack(const Runtime& runtime, Site caller) {
+  Identity identity;
+  identity.lane.add(caller);
+  identity.lasting = runtime.layout.code.version != kAbsent || sees_freed_code(runtime);
+  return identity;
+}
+
+Site cut_flag(Walk walked) { return walked == Walk::kCut ? format::kSiteCut : 0; }
+
+struct RawStack {
+  std::vector<RawFrame> frames;  // outermost first
+  Identity identity;
+  Walk walked = Walk::kBroken;
+};
+
+template <class Memory>
+RawStack read_stack(const Runtime& runtime, uintptr_t thread, Site caller = 0) {
+  RawStack stack{.identity = empty_stack(runtime, caller)};
+  stack.walked = walk<Memory>(runtime.layout, thread, kMaxDepth, [&](const RawFrame& frame) {
+    stack.frames.push_back(frame);
+    stack.identity.add(frame);
+  });
+  std::reverse(stack.frames.begin(), stack.frames.end());
+  return stack;
+}
+
+// Stops at the first frame that is not sound.
+template <class Memory>
+std::vector<Position> positions_of(const Runtime& runtime, const RawStack& stack) {
+  std::vector<Position> positions;
+  for (const RawFrame& frame : stack.frames) {
+    std::optional<Position> position = position_of<Memory>(runtime, frame);
+    if (!position) break;
+    positions.push_back(std::move(*position));
+  }
+  return positions;
+}
+
+Site intern_stack(std::span<const Position> outermost_first, Site caller) {
+  Site site = caller;
+  for (const Position& position : outermost_first) {
+    if (!position.started) continue;
+    const format::Text file = journal::intern(position.file);
+    const format::Text function = journal::intern(position.function);
+    if ((file == 0 && !position.file.empty()) || (function == 0 && !position.function.empty())) return no_room();
+    site = intern({format::FrameKind::kPython, site, file, function, position.line});
+    if (site == format::kSiteNoRoom) break;
+  }
+  return site;
+}
+
+[[gnu::noinline]] Site learn_own_site(const Runtime& runtime, uintptr_t thread, Site caller) {
+  const RawStack stack = read_stack<OwnMemory>(runtime, thread, caller);
+  const std::vector<Position> positions = positions_of<OwnMemory>(runtime, stack);
+  if (positions.size() != stack.frames.size()) return 0;
+  const Site site = intern_stack(positions, stack.walked == Walk::kCut ? 0 : caller);
+  if (stack.identity.lasting) g_stacks.store(stack.identity.fingerprint(), site);
+  return site;
+}
+
+// One copy for each version, so that the walk's offsets are constants.
+template <size_t kVersion>
+Site own_site_in(const Runtime& runtime, uintptr_t thread, Site caller) {
+  if constexpr (kVersion + 1 < kLayouts.size()) {
+    if (runtime.layout.minor != kLayouts[kVersion].minor) return own_site_in<kVersion + 1>(runtime, thread, caller);
+  }
+  Identity identity = empty_stack(runtime, caller);
+  bool any = false;
+  const Walk walked = walk<OwnMemory>(kLayouts[kVersion], thread, kMaxDepth, [&](const RawFrame& frame) {
+    identity.add(frame);
+    any = true;
+  });
+  if (!any || walked == Walk::kBroken) return 0;
+  Site site = identity.lasting ? g_stacks.find(identity.fingerprint()) : 0;
+  if (site == 0) site = learn_own_site(runtime, thread, caller);
+  return site == 0 ? 0 : site | cut_flag(walked);
+}
+
+// How many of the outermost frames two readings of one thread share. A frame that has moved on is the last.
+size_t steady_frames(const RawStack& before, const RawStack& after) {
+  size_t count = 0;
+  while (count < before.frames.size() && count < after.frames.size()) {
+    const RawFrame& was = before.frames[count];
+    const RawFrame& is = after.frames[count];
+    if (was.code != is.code || was.version != is.version) break;
+    ++count;
+    if (was.instruction != is.instruction) break;
+  }
+  return count;
+}
+
+// False where a thread that began or ended meanwhile broke the list.
+bool follow_threads(const Runtime& runtime, std::vector<Thread>& found) {
+  found.clear();
+  const uintptr_t interpreter = runtime.is_initialized() != 0 ? runtime.main_interpreter() : 0;
+  uintptr_t previous = 0;
+  for (uintptr_t state = interpreter == 0 ? 0 : runtime.first_thread(interpreter); state != 0;) {
+    ThreadLinks links{};
+    Thread thread{.state = state};
+    if (!read<ForeignMemory>(links, state) || links.previous != previous || links.interpreter != interpreter ||
+        !read<ForeignMemory>(thread.pthread, state + runtime.layout.thread.pthread)) {
+      return false;
+    }
+    found.push_back(thread);
+    if (found.size() == kMostThreads) break;
+    previous = std::exchange(state, links.next);
+  }
+  return true;
+}
+
+}  // namespace
+
+Site own_site(const Runtime& runtime, Site caller) {
+  // PyTorch lets go of the GIL before it launches, so the interpreter's current thread is some other one, or none.
+  const uintptr_t thread = runtime.is_initialized() != 0 ? runtime.own_thread() : 0;
+  return thread == 0 ? 0 : own_site_in<0>(runtime, thread, caller & format::kSiteFrameMask);
+}
+
+std::vector<Thread> threads(const Runtime& runtime) {
+  std::vector<Thread> found;
+  for (int attempt = 0; attempt < kAttempts && !follow_threads(runtime, found); ++attempt) {
+  }
+  return found;
+}
+
+std::optional<Position> innermost_position(const Runtime& runtime, const Thread& thread) {
+  std::optional<Position> position;
+  walk<ForeignMemory>(runtime.layout, thread.state, 1,
+                      [&](const RawFrame& frame) { position = position_of<ForeignMemory>(runtime, frame); });
+  return position;
+}
+
+Site site_of(const Runtime& runtime, const Thread& thread) {
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    const RawStack before = read_stack<ForeignMemory>(runtime, thread.state);
+    if (before.walked == Walk::kBroken) continue;
+    if (before.frames.empty()) return 0;
+    const Site known = before.identity.lasting ? g_stacks.find(before.identity.fingerprint()) : 0;
+    if (known != 0) return known | cut_flag(before.walked);
+
+    const std::vector<Position> positions = positions_of<ForeignMemory>(runtime, before);
+    const RawStack after = read_stack<ForeignMemory>(runtime, thread.state);
+    const size_t steady = std::min(positions.size(), steady_frames(before, after));
+    if (after.walked == Walk::kBroken || steady == 0) continue;
+    const Site site = intern_stack(std::span(positions).first(steady), 0);
+    if (steady == before.frames.size() && before.identity.lasting) g_stacks.store(before.identity.fingerprint(), site);
+    return site == 0 ? 0 : site | cut_flag(before.walked);
+  }
+  return 0;
+}
+
+}  // namespace ncclguard::callsite::python

@@ -1,0 +1,166 @@
+#include "callsite/unwinder.h"
+
+#include <dlfcn.h>
+#include <libunwind.h>
+
+#include <algorithm>
+#include <atomic>
+#include <climits>
+#include <cstdlib>
+#include <string>
+
+#include "callsite/libraries.h"
+#include "options/options.h"
+#include "safe/files.h"
+#include "safe/system.h"
+
+// libunwind's functions are macros for names that hold the architecture.
+#define NCCLGUARD_QUOTE(name) #name
+#define NCCLGUARD_SYMBOL(name) NCCLGUARD_QUOTE(name)
+
+namespace ncclguard::callsite::native {
+namespace {
+
+struct Library {
+  decltype(unw_backtrace)* backtrace;
+  decltype(unw_init_local)* init_local;
+  decltype(unw_init_remote)* init_remote;
+  decltype(unw_step)* step;
+  decltype(unw_get_reg)* get_reg;
+  decltype(unw_get_save_loc)* get_save_loc;
+  int (*get_context)(unw_context_t*);
+  unw_addr_space_t blocked_threads;
+} g_unwind;
+
+// All that is known of a blocked thread's registers. libunwind's own accessors take their argument for a cursor, so
+// this cannot travel there.
+struct Registers {
+  uintptr_t stack_pointer;
+  uintptr_t instruction;
+};
+thread_local Registers t_blocked;
+
+int read_word(unw_addr_space_t, unw_word_t address, unw_word_t* value, int write, void*) {
+  return write == 0 && safe::read_memory(value, reinterpret_cast<void*>(address), sizeof(*value)) ? 0 : -UNW_EINVAL;
+}
+
+int read_register(unw_addr_space_t, unw_regnum_t number, unw_word_t* value, int write, void*) {
+  if (write != 0) return -UNW_EREADONLYREG;
+  *value = number == UNW_REG_IP ? t_blocked.instruction : number == UNW_REG_SP ? t_blocked.stack_pointer : 0;
+  return 0;
+}
+
+// This process's unwind tables, with checked reads.
+unw_addr_space_t make_checked_space(void* library) {
+  decltype(unw_get_accessors)* get_accessors = nullptr;
+  decltype(unw_create_addr_space)* create = nullptr;
+  auto* local = static_cast<unw_addr_space_t*>(find_symbol(library, NCCLGUARD_SYMBOL(unw_local_addr_space)));
+  if (local == nullptr || !bind(get_accessors, library, NCCLGUARD_SYMBOL(unw_get_accessors)) ||
+      !bind(create, library, NCCLGUARD_SYMBOL(unw_create_addr_space))) {
+    return nullptr;
+  }
+  unw_accessors_t accessors = *get_accessors(*local);
+  accessors.access_mem = read_word;
+  accessors.access_reg = read_register;
+  return create(&accessors, 0);
+}
+
+std::string shipped_folder() {
+  Dl_info shim{};
+  std::array<char, PATH_MAX> path{};
+  if (dladdr(&g_unwind, &shim) == 0 || realpath(shim.dli_fname, path.data()) == nullptr) return {};
+  const std::string file = path.data();
+  return file.substr(0, file.rfind('/')) + "/ncclguard/";
+}
+
+void* open_library(const std::string& folder, const std::string& name) {
+  void* library = folder.empty() ? nullptr : dlopen((folder + name).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) dlerror();
+  return library;
+}
+
+// libunwind opens a pipe when it is first used, which must not take the place of a standard stream that the job closed.
+class HeldStandardStreams {
+ public:
+  HeldStandardStreams() {
+    for (safe::Fd& held : held_) held = safe::Fd(open("/dev/null", O_PATH | O_CLOEXEC));
+  }
+
+ private:
+  std::array<safe::Fd, 3> held_;
+};
+
+bool open_unwinder() {
+  const HeldStandardStreams streams;
+  const std::string folder = shipped_folder();
+  // The second library needs the first, and finds it by its name among those loaded.
+  void* local = open_library(folder, "libunwind.so.8");
+  void* generic = local == nullptr ? nullptr : open_library(folder, "libunwind-" NCCLGUARD_SYMBOL(UNW_TARGET) ".so.8");
+  if (generic != nullptr && bind(g_unwind.backtrace, local, "unw_backtrace") &&
+      bind(g_unwind.init_local, generic, NCCLGUARD_SYMBOL(unw_init_local)) &&
+      bind(g_unwind.init_remote, generic, NCCLGUARD_SYMBOL(unw_init_remote)) &&
+      bind(g_unwind.step, generic, NCCLGUARD_SYMBOL(unw_step)) &&
+      bind(g_unwind.get_reg, generic, NCCLGUARD_SYMBOL(unw_get_reg)) &&
+      bind(g_unwind.get_save_loc, generic, NCCLGUARD_SYMBOL(unw_get_save_loc))) {
+    bind(g_unwind.get_context, local, NCCLGUARD_SYMBOL(UNW_ARCH_OBJ(getcontext)));
+    g_unwind.blocked_threads = make_checked_space(generic);
+    void* innermost = nullptr;
+    g_unwind.backtrace(&innermost, 1);
+    return true;
+  }
+  options::warn("cannot load libunwind from " + folder + "; call sites outside Python will not be recorded");
+  return false;
+}
+
+}  // namespace
+
+bool unwinder_ready() {
+  enum class State { kUntried, kUnusable, kReady };
+  static std::atomic<State> state{State::kUntried};
+  State seen = state.load(std::memory_order_acquire);
+  if (seen == State::kUntried && state.compare_exchange_strong(seen, State::kUnusable) && open_unwinder()) {
+    state.store(State::kReady, std::memory_order_release);
+    return true;
+  }
+  return seen == State::kReady;
+}
+
+void backtrace_from(const uintptr_t* slot, Addresses& addresses) {
+  auto& all = addresses.innermost_first;
+  const int count = g_unwind.backtrace(reinterpret_cast<void**>(all.data()), static_cast<int>(all.size()));
+  auto* const end = all.begin() + std::max(count, 0);
+  addresses.cut = end == all.end();
+  addresses.count = std::copy(std::find(all.begin(), end, *slot), end, all.begin()) - all.begin();
+}
+
+void find_return_slots(Addresses& slots) {
+  unw_context_t context;
+  unw_cursor_t cursor;
+  slots.count = 0;
+  if (g_unwind.get_context == nullptr || g_unwind.get_context(&context) != 0 ||
+      g_unwind.init_local(&cursor, &context) != 0) {
+    return;
+  }
+  unw_save_loc_t where;
+  while (slots.count < kMaxNativeDepth && g_unwind.step(&cursor) > 0 &&
+         g_unwind.get_save_loc(&cursor, UNW_REG_IP, &where) == 0 && where.type == UNW_SLT_MEMORY) {
+    slots.innermost_first[slots.count++] = where.u.addr;
+  }
+}
+
+void backtrace_blocked(uintptr_t stack_pointer, uintptr_t instruction, Addresses& addresses) {
+  t_blocked = {stack_pointer, instruction};
+  unw_cursor_t cursor;
+  addresses.count = 0;
+  if (g_unwind.blocked_threads == nullptr || g_unwind.init_remote(&cursor, g_unwind.blocked_threads, nullptr) != 0) {
+    return;
+  }
+  unw_word_t address = 0;
+  while (addresses.count < kMaxNativeDepth && g_unwind.get_reg(&cursor, UNW_REG_IP, &address) == 0 && address != 0) {
+    addresses.innermost_first[addresses.count++] = address;
+    if (g_unwind.step(&cursor) <= 0) break;
+  }
+  addresses.cut = addresses.count == kMaxNativeDepth;
+}
+
+}  // namespace ncclguard::callsite::native

@@ -1,0 +1,12 @@
+// Ending a communicator after a sticky error, when ncclCommDestroy would wait for ever for kernels that cannot finish.
+#pragma once
+
+#include "collective/communicators.h"
+
+namespace ncclguard::collective {
+
+// Runs ncclCommAbort on a thread of its own, since it too can hang, while a captured graph holds the communicator.
+// Returns false where the call was left behind and the communicator leaked.
+bool abort_in_bounded_time(const loader::NcclLibrary& library, ncclComm_t handle);
+
+}  // namespace ncclguard::collective

@@ -1,0 +1,119 @@
+#include "guard/canaries.h"
+
+#include <algorithm>
+
+#include "guard/plan.h"
+#include "guard/staging.h"
+#include "options/options.h"
+
+namespace ncclguard::guard {
+namespace {
+
+using format::Skip;
+
+constexpr size_t kMaxProbes = 8 * kProbesPerLaunch;
+constexpr uint32_t kProgrammaticCapability = 90;
+
+}  // namespace
+
+// With one connection, a kernel that waits behind a running collective holds up every other stream. Only a
+// programmatic dependent of NCCL's own kernel does not. On registered memory NCCL's kernels may be such dependents of
+// each other, which the opening kernel would undo.
+Skip Canaries::obstacle(const Member& member) const {
+  if (!member.communicator->blocking) return Skip::kNonBlocking;
+  if (station_ == nullptr || (target_.stream == nullptr && !target_.capturing)) return Skip::kNoKernels;
+  const bool single = target_.context->single_connection();
+  if (single && (!leads_ || member.alone || target_.capturing || uses_registered_memory(member) ||
+                 target_.context->record->compute_capability < kProgrammaticCapability)) {
+    return Skip::kSingleConnection;
+  }
+  return probed_.size() < (single ? kProbesPerLaunch : kMaxProbes) ? Skip::kNone : Skip::kNoRoom;
+}
+
+// Two captures of the same calls must give the same nodes, or updating one graph from the other fails. So a captured
+// operation keeps its kernels, with nothing to do, where its buffers or the room left rule its checks out.
+void Canaries::plan(Member& member, std::span<const Member> group) {
+  const bool readable = member.input_memory || member.output_memory;
+  if (!readable && !target_.capturing) return;
+  if (const Skip reason = obstacle(member); reason != Skip::kNone) {
+    if (readable) member.skip(reason);
+    return;
+  }
+  if (readable) member.lease = station_->lease(target_.capturing);
+  if (readable && member.lease == nullptr) member.skip(Skip::kNoRoom);
+  if (member.lease == nullptr && !target_.capturing) return;
+  member.probe = member.lease != nullptr ? plan_probe(member, group, *target_.context) : Probe{.flags = kIdle};
+  probed_.push_back(&member);
+}
+
+void Canaries::open(std::span<const Member> group, bool leads) {
+  // A marker between the opening kernel and NCCL's would charge a fault in the former to the job's previous kernel.
+  if (target_.capture != nullptr && members_[0]->communicator->blocking) target_.capture->before_kernel(target_.handle);
+  if (options::get().canary == format::CanaryMode::kOff) return;
+  leads_ = leads;
+  station_ = target_.context != nullptr ? station_of(*target_.context) : nullptr;
+  for (Member* member : members_) plan(*member, group);
+
+  for (const Member* member : probed_) {
+    const bool read = member->probe.input.bytes != 0 || (member->probe.flags & kScanned) != 0;
+    const Range input = read ? member->buffers.input : Range{};
+    sweep(*member, {input.address, input.bytes}, &Sweeps::before, nan_rule(member->record.datatype));
+  }
+  if (!probed_.empty()) launch(station_->open, false);
+  for (const Member* member : members_) copy_into_staging(*member);
+}
+
+void Canaries::close() {
+  const bool programmatic = !probed_.empty() && target_.context->single_connection();
+  if (programmatic && target_.stream->nccl_kernel != progress::end_of(target_.stream).ordinal) {
+    give_up(Skip::kSingleConnection);
+  }
+  // An input that is staged in place must be read again before the result is copied over it.
+  for (const Member* member : probed_) {
+    sweep(*member, member->probe.input, &Sweeps::after, {});
+    sweep(*member, member->probe.output, &Sweeps::output, {});
+  }
+  for (const Member* member : members_) copy_out_of_staging(*member);
+  if (!probed_.empty()) launch(station_->close, programmatic);
+}
+
+void Canaries::sweep(const Member& member, const Span& buffer, Chunks Sweeps::*digests, NanRule nan) {
+  if (!sweeps_whole_buffers(*target_.context) || (buffer.bytes == 0 && !target_.capturing)) return;
+  SweepArguments arguments{};
+  if (buffer.bytes != 0) {
+    const Lease& lease = *member.lease;
+    arguments = {.buffer = buffer,
+                 .digests = station_->sweeps(lease)->*digests,
+                 .first_nan = station_->sweeps(lease)->first_nan,
+                 .nan = nan,
+                 .slot_owner = lease.captured ? station_->owner_word(lease) : nullptr,
+                 .owner = lease.owner};
+  }
+  enqueue({station_->sweep, target_.handle, kSamples, kSamples}, &arguments);
+}
+
+void Canaries::enqueue(const progress::OwnLaunch& kernel, void* arguments) {
+  if (!progress::launch_own(kernel, arguments)) {
+    failed_ = true;
+  } else if (target_.capture != nullptr) {
+    target_.capture->own_kernel_added();
+  }
+}
+
+// Once one kernel is missing, the closing one would compare against stale samples.
+void Canaries::launch(CUfunction kernel, bool programmatic) {
+  for (size_t first = 0; first < probed_.size() && !failed_; first += kProbesPerLaunch) {
+    const unsigned count = std::min<size_t>(kProbesPerLaunch, probed_.size() - first);
+    ProbeArguments arguments = station_->arguments();
+    for (unsigned i = 0; i < count; ++i) arguments.probes[i] = probed_[first + i]->probe;
+    enqueue({kernel, target_.handle, count, kSamples, programmatic}, &arguments);
+  }
+  if (failed_) give_up(Skip::kNoKernels);
+}
+
+void Canaries::give_up(Skip reason) {
+  for (Member* member : probed_) member->skip(reason);
+  probed_.clear();
+}
+
+}  // namespace ncclguard::guard

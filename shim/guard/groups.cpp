@@ -1,0 +1,60 @@
+#include "guard/groups.h"
+
+#include "collective/ledger.h"
+#include "guard/batch.h"
+#include "guard/breaches.h"
+#include "guard/extent.h"
+#include "guard/staging.h"
+#include "loader/driver.h"
+#include "options/options.h"
+#include "progress/lifetime.h"
+
+namespace ncclguard::guard {
+namespace {
+
+void point_at_staging(collective::Request& request, const Member& member) {
+  const auto moved = [&](const void* buffer) {
+    return reinterpret_cast<const void*>(member.staging.moved(reinterpret_cast<uint64_t>(buffer)));
+  };
+  if (member.buffers.in_place || request.input == request.output) request.input = moved(request.input);
+  request.output = moved(request.output);
+}
+
+}  // namespace
+
+Group& this_group() { return progress::for_thread<Group>(); }
+
+bool is_deferred(const Member& member) {
+  return this_group().open() && !(member.alone && collective::involves_all_ranks(member.record.operation));
+}
+
+Member admit(collective::Request& request, const collective::CommunicatorRef& communicator, format::Site site) {
+  const format::Communicator self = communicator->record();
+  Member member{.communicator = communicator,
+                .record = collective::describe(request, *communicator, site),
+                .buffers = collective::buffers_of(request, self.rank, self.size),
+                .stream = progress::explicit_stream(request.stream, false),
+                .alone = self.size == 1};
+  if (member.buffers.in_place) member.record.flags = format::kInPlace;
+
+  const loader::CurrentContext current(context_handle(member));
+  const progress::Target target = progress::locate(member.stream, false);
+  member.captured = target.capturing;
+  member.record.stream = target.stream != nullptr ? target.stream->id() : 0;
+
+  std::optional<format::Breach> breach;
+  if (options::get().canary != format::CanaryMode::kOff && target.context != nullptr) {
+    breach = check_extents(member, *target.context);
+    place_in_staging(member, target);
+    if (member.staging) point_at_staging(request, member);
+  }
+  if (!member.captured) {
+    const std::vector<Member>& earlier = this_group().members;
+    collective::enter(member.record, *communicator,
+                      is_deferred(member) && !earlier.empty() ? earlier[0].record.group : 0);
+  }
+  if (breach) report_breach(member.record, target.context->id(), *breach);
+  return member;
+}
+
+}  // namespace ncclguard::guard

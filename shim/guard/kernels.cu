@@ -1,0 +1,199 @@
+// The guard kernels. They only ever read the job's memory. Each block serves one probe, or one chunk of a sweep.
+#include "guard/probe.h"
+
+namespace ncclguard::guard {
+namespace {
+
+__device__ uint8_t byte_at(uint64_t address) { return *reinterpret_cast<const volatile uint8_t*>(address); }
+
+// The value does not depend on the buffer's alignment, which may differ between ranks.
+__device__ uint32_t word_at(const Span& span, uint64_t offset) {
+  const uint64_t address = span.address + offset;
+  if (address % 4 == 0 && offset + 4 <= span.bytes) return *reinterpret_cast<const volatile uint32_t*>(address);
+  uint32_t word = 0;
+  for (unsigned i = 0; i < 4 && offset + i < span.bytes; ++i) word |= uint32_t{byte_at(address + i)} << (8 * i);
+  return word;
+}
+
+__device__ uint32_t sample_of(const Span& span) { return word_at(span, sample_offset(span.bytes, threadIdx.x)); }
+
+// Digests are sums of these, so threads may add in any order.
+__device__ uint32_t scramble(uint32_t word, uint32_t place) {
+  uint32_t hash = (word ^ (place * 0x9e3779b1U + 1)) * 0x85ebca6bU;
+  hash = (hash ^ (hash >> 15)) * 0xc2b2ae35U;
+  return hash ^ (hash >> 16);
+}
+
+__device__ bool is_nan(const Span& buffer, uint64_t offset, const NanRule& rule) {
+  const Span element{buffer.address + offset, rule.element_bytes};
+  const uint64_t bits = word_at(element, 0) | uint64_t{word_at(element, 4)} << 32;
+  const uint64_t sign = uint64_t{1} << (8 * rule.element_bytes - 1);
+  return (bits & ~sign) > rule.infinity;
+}
+
+__device__ bool disowned(const ProbeArguments& arguments, const Probe& probe) {
+  if ((probe.flags & kIdle) != 0) return true;
+  const volatile uint32_t& owner = arguments.answers[probe.slot].owner;
+  return (probe.flags & kCaptured) != 0 && owner != probe.owner;
+}
+
+// What a block's threads have found.
+struct Findings {
+  Damage damage[kDamageKinds];
+  uint32_t digest;
+  uint32_t nan_chunk;
+  uint32_t borrowed_changed;
+  uint32_t zones_filled;
+  uint32_t disowned;
+};
+
+__device__ void note(Damage& damage) {
+  atomicAdd(&damage.count, 1U);
+  atomicMin(&damage.first, threadIdx.x);
+  atomicMax(&damage.last, threadIdx.x);
+}
+
+__device__ bool is_filled(const Zone& zone, const Findings& found) {
+  return zone.bytes != 0 && zone.serial <= found.zones_filled;
+}
+
+__device__ void check_patterns(const Probe& probe, Findings& found) {
+  const unsigned t = threadIdx.x;
+  for (unsigned i = 0; i < 2; ++i) {
+    const Zone& zone = probe.zones[i];
+    if (is_filled(zone, found) && t < zone.bytes && byte_at(zone.address + t) != kPattern) {
+      note(found.damage[kInputZone + i]);
+    }
+  }
+  if (probe.staged.bytes == 0) return;
+  if (byte_at(probe.staged.address - kBandBytes + t) != kPattern) note(found.damage[kLowBand]);
+  if (byte_at(probe.staged.address + probe.staged.bytes + t) != kPattern) note(found.damage[kHighBand]);
+}
+
+__device__ void check_buffers(const ProbeArguments& arguments, const Probe& probe, Findings& found) {
+  const unsigned t = threadIdx.x;
+  const Scratch& scratch = arguments.scratch[probe.slot];
+  const Sweeps* sweeps = (probe.flags & kSwept) != 0 ? &arguments.sweeps[probe.slot] : nullptr;
+  if (probe.input.bytes != 0) {
+    const bool changed =
+        sweeps != nullptr ? sweeps->before[t] != sweeps->after[t] : scratch.input[t] != sample_of(probe.input);
+    if (changed) note(found.damage[kInputDamage]);
+  }
+  if (probe.output.bytes != 0) {
+    atomicAdd(&found.digest, scramble(sweeps != nullptr ? sweeps->output[t] : sample_of(probe.output), t));
+  }
+  if ((probe.flags & kScanned) != 0 && sweeps->first_nan[t] != kNoOffset) atomicMin(&found.nan_chunk, t);
+  for (unsigned i = 0; i < 2; ++i) {
+    const Span& band = probe.borrowed[i];
+    if (t < band.bytes && byte_at(band.address + t) != scratch.borrowed[i][t]) atomicAdd(&found.borrowed_changed, 1U);
+  }
+}
+
+// Details go out first and behind a fence, which a healthy run never pays for.
+__device__ void answer(const ProbeArguments& arguments, const Probe& probe, const Findings& found) {
+  Scratch& scratch = arguments.scratch[probe.slot];
+  const uint32_t run = scratch.owner == probe.owner ? scratch.runs + 1 : 1;
+  scratch.owner = probe.owner;
+  scratch.runs = run;
+
+  volatile Answer& out = arguments.answers[probe.slot];
+  bool damaged = false;
+  for (const Damage& damage : found.damage) damaged |= damage.count != 0;
+  if (damaged && out.damaged_run == 0) {
+    for (unsigned kind = 0; kind < kDamageKinds; ++kind) {
+      out.damage[kind].count = found.damage[kind].count;
+      out.damage[kind].first = found.damage[kind].first;
+      out.damage[kind].last = found.damage[kind].last;
+    }
+    __threadfence_system();
+    out.damaged_run = run;
+  }
+  uint64_t result = (run & kRunMask) << kRunShift | kWritten | found.digest;
+  if (found.nan_chunk != kNoOffset) {
+    out.first_nan = uint64_t{found.nan_chunk} << 32 | arguments.sweeps[probe.slot].first_nan[found.nan_chunk];
+    result |= kSawNan;
+  }
+  if (found.borrowed_changed != 0) result |= kSawBorrowedChange;
+  if (is_filled(probe.zones[0], found) || is_filled(probe.zones[1], found)) result |= kSawZone;
+  if (damaged || found.nan_chunk != kNoOffset) __threadfence_system();
+  out.results[run % kRecentRuns] = result;
+}
+
+}  // namespace
+
+extern "C" __global__ void ncclguard_open(const ProbeArguments arguments) {
+  const Probe probe = arguments.probes[blockIdx.x];
+  __shared__ bool skip;
+  if (threadIdx.x == 0) skip = disowned(arguments, probe);
+  __syncthreads();
+  if (skip) return;
+
+  Scratch& scratch = arguments.scratch[probe.slot];
+  if (probe.input.bytes != 0 && (probe.flags & kSwept) == 0) scratch.input[threadIdx.x] = sample_of(probe.input);
+  for (unsigned i = 0; i < 2; ++i) {
+    const Span& band = probe.borrowed[i];
+    if (threadIdx.x < band.bytes) scratch.borrowed[i][threadIdx.x] = byte_at(band.address + threadIdx.x);
+  }
+}
+
+extern "C" __global__ void ncclguard_close(const ProbeArguments arguments) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  // Launched as a programmatic dependent, it may start while the collective still runs.
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+  const Probe probe = arguments.probes[blockIdx.x];
+  __shared__ Findings found;
+  if (threadIdx.x == 0) {
+    for (Damage& damage : found.damage) damage = {0, kNoOffset, 0};
+    found.digest = 0;
+    found.nan_chunk = kNoOffset;
+    found.borrowed_changed = 0;
+    const bool has_zone = probe.zones[0].bytes != 0 || probe.zones[1].bytes != 0;
+    found.zones_filled = has_zone ? *static_cast<const volatile uint32_t*>(arguments.zones_filled) : 0;
+    found.disowned = disowned(arguments, probe) ? 1 : 0;
+  }
+  __syncthreads();
+  if (found.disowned != 0) return;
+
+  check_patterns(probe, found);
+  check_buffers(arguments, probe, found);
+  __syncthreads();
+  if (threadIdx.x == 0) answer(arguments, probe, found);
+}
+
+extern "C" __global__ void ncclguard_sweep(const SweepArguments arguments) {
+  __shared__ uint32_t digest;
+  __shared__ uint32_t first_nan;
+  __shared__ bool skip;
+  if (threadIdx.x == 0) {
+    digest = 0;
+    first_nan = kNoOffset;
+    const volatile uint32_t* owner = arguments.slot_owner;
+    skip = arguments.buffer.bytes == 0 || (owner != nullptr && *owner != arguments.owner);
+  }
+  __syncthreads();
+  if (skip) return;
+
+  const uint64_t length = chunk_bytes(arguments.buffer.bytes);
+  const uint64_t begin = length * blockIdx.x;
+  const uint64_t left = begin < arguments.buffer.bytes ? arguments.buffer.bytes - begin : 0;
+  const Span chunk{arguments.buffer.address + begin, left < length ? left : length};
+
+  uint32_t sum = 0;
+  for (uint64_t word = threadIdx.x; word * 4 < chunk.bytes; word += blockDim.x) {
+    sum += scramble(word_at(chunk, word * 4), static_cast<uint32_t>(word));
+  }
+  if (sum != 0) atomicAdd(&digest, sum);
+  const uint64_t elements = arguments.nan.element_bytes != 0 ? chunk.bytes / arguments.nan.element_bytes : 0;
+  for (uint64_t element = threadIdx.x; element < elements; element += blockDim.x) {
+    if (!is_nan(chunk, element * arguments.nan.element_bytes, arguments.nan)) continue;
+    atomicMin(&first_nan, static_cast<uint32_t>(element));
+    break;
+  }
+  __syncthreads();
+  if (threadIdx.x != 0) return;
+  arguments.digests[blockIdx.x] = digest;
+  if (arguments.nan.element_bytes != 0) arguments.first_nan[blockIdx.x] = first_nan;
+}
+
+}  // namespace ncclguard::guard

@@ -1,0 +1,52 @@
+// One operation on its way through a group, with what the guard bands have planned for it.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "collective/communicators.h"
+#include "guard/probe.h"
+#include "guard/station.h"
+#include "progress/allocations.h"
+
+namespace ncclguard::guard {
+
+using collective::Range;
+
+// The part of the job's memory that NCCL is given a copy of.
+struct Staging {
+  Range original;
+  uint64_t copy = 0;
+
+  explicit operator bool() const { return copy != 0; }
+  [[nodiscard]] uint64_t moved(uint64_t address) const { return copy + (address - original.address); }
+};
+
+struct Member {
+  collective::CommunicatorRef communicator;
+  format::Collective record;
+  collective::Buffers buffers;
+  CUstream stream = nullptr;  // explicit
+  bool captured = false;
+  bool alone = false;  // its communicator has one rank
+
+  // Set for each buffer that passed the extent check. The kernels read no other.
+  std::optional<progress::Allocation> input_memory;
+  std::optional<progress::Allocation> output_memory;
+
+  Staging staging;
+  Probe probe{};
+  std::shared_ptr<Lease> lease;
+
+  // Keeps the first reason.
+  void skip(format::Skip reason) {
+    if (record.skipped == format::Skip::kNone) record.skipped = reason;
+  }
+};
+
+inline bool uses_registered_memory(const Member& member) {
+  return member.communicator->is_registered(member.buffers.input) ||
+         member.communicator->is_registered(member.buffers.output);
+}
+
+}  // namespace ncclguard::guard

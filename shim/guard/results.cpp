@@ -1,0 +1,160 @@
+#include "guard/results.h"
+
+#include <deque>
+#include <map>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "guard/breaches.h"
+#include "guard/damage.h"
+#include "journal/journal.h"
+#include "progress/lifetime.h"
+#include "safe/system.h"
+
+namespace ncclguard::guard {
+namespace {
+
+using format::Check;
+
+// As many as the journal keeps records of. Only a stream that has stopped gets there.
+constexpr size_t kMaxExpected = 16384;
+
+struct Expected {
+  std::shared_ptr<Guarded> guarded;
+  uint64_t seq;
+  uint64_t run;
+  progress::Position end;
+};
+
+struct Found {
+  format::Collective operation;
+  uint32_t context;
+  format::Breach breach;
+};
+
+struct Queues {
+  std::mutex mutex;
+  std::map<uint32_t, std::deque<Expected>> by_stream;  // each in the order of its stream
+  std::mutex reporting;  // so that a thread which has waited for the GPU finds its breach reported, not about to be
+};
+
+std::atomic<bool> g_expecting{false};
+
+uint16_t checks_made(const Probe& probe, uint64_t result, bool interrupted) {
+  uint16_t checks = 0;
+  const auto add = [&](Check check, bool made) { checks |= made ? format::bit(check) : 0; };
+  add(Check::kRedZone, (result & kSawZone) != 0);
+  add(Check::kInputCanary, probe.input.bytes != 0);
+  add(Check::kOutputCanary, probe.output.bytes != 0 && !interrupted);
+  add(Check::kBorrowedBands, probe.borrowed[0].bytes + probe.borrowed[1].bytes != 0);
+  add(Check::kStagingBands, probe.staged.bytes != 0);
+  add(Check::kNanScan, (probe.flags & kScanned) != 0);
+  return checks;
+}
+
+void count_checks(uint16_t checks) {
+  for (uint32_t check = 0; check < format::kCheckCount; ++check) {
+    if ((checks >> check & 1) != 0) safe::add(journal::coverage().checks[check]);
+  }
+}
+
+void store_result(format::Collective& record, const Member& member, const Answer& answer, uint64_t result,
+                  uint16_t checks) {
+  uint16_t flags = (member.probe.flags & kSwept) != 0 ? format::kWholeDigest : 0;
+  if ((result & kSawBorrowedChange) != 0) flags |= format::kBorrowedChanged;
+  if ((result & kSawNan) != 0) {
+    const uint64_t place = safe::load(answer.first_nan);
+    record.nan_offset = (place >> 32) * chunk_bytes(member.buffers.input.bytes) +
+                        uint64_t{static_cast<uint32_t>(place)} * record.element_bytes;
+    flags |= format::kInputHasNan;
+  }
+  safe::store(record.digest, static_cast<uint32_t>(result));
+  safe::set_bits(record.flags, flags);
+  safe::set_bits(record.checks, checks);
+}
+
+void read_answer(const Expected& expected, format::Collective* record, std::vector<Found>& found) {
+  Guarded& guarded = *expected.guarded;
+  const Member& member = guarded.member;
+  const Answer* answer = member.lease != nullptr ? member.lease->answer() : nullptr;
+  if (answer == nullptr) return;
+
+  const uint32_t damaged_run = safe::load(answer->damaged_run);
+  if (damaged_run != 0 && damaged_run <= expected.run && !std::exchange(guarded.reported, true)) {
+    for (const format::Breach& breach : breaches_in(*answer, member)) {
+      found.push_back({record != nullptr ? *record : member.record, guarded.context, breach});
+    }
+  }
+
+  const uint64_t result = safe::load(answer->results[expected.run % kRecentRuns]);
+  if ((result & kWritten) == 0) return;
+  const uint64_t ahead = ((result >> kRunShift) - expected.run) & kRunMask;
+  const uint64_t next = safe::load(answer->results[(guarded.runs + 1) % kRecentRuns]);
+  if ((next & kWritten) != 0 && next >> kRunShift == ((guarded.runs + 1) & kRunMask)) guarded.trusted = false;
+
+  // A later replay may have taken this one's word: its damage has been seen, but its digest is lost.
+  const bool own = ahead == 0 && guarded.trusted;
+  const uint16_t checks = checks_made(member.probe, result, *member.communicator->interrupted || !own);
+  count_checks(checks);
+  if (own && record != nullptr) store_result(*record, member, *answer, result, checks);
+}
+
+// The closing kernel's word can arrive before the poller has seen the tag behind it.
+bool has_finished(const Expected& expected) {
+  if (expected.end.finished()) return true;
+  const Member& member = expected.guarded->member;
+  const Answer* answer = member.lease != nullptr ? member.lease->answer() : nullptr;
+  if (answer == nullptr) return false;
+  const uint64_t result = safe::load(answer->results[expected.run % kRecentRuns]);
+  return (result & kWritten) != 0 && result >> kRunShift == (expected.run & kRunMask);
+}
+
+void enqueue(Expected expected) {
+  auto& queues = progress::for_process<Queues>();
+  const std::lock_guard lock(queues.mutex);
+  expected.run = ++expected.guarded->runs;
+  if (!expected.end) return;
+  std::deque<Expected>& queue = queues.by_stream[expected.end.stream_id];
+  // A captured operation's lease lives on with its graph; any other must stay until its kernels have run.
+  const Member& member = expected.guarded->member;
+  if (queue.size() < kMaxExpected || (member.lease != nullptr && !member.lease->captured)) {
+    queue.push_back(std::move(expected));
+  }
+  g_expecting = true;
+}
+
+}  // namespace
+
+void expect_result(const std::shared_ptr<Guarded>& guarded, const format::Collective& record,
+                   const progress::Position& end) {
+  enqueue({guarded, record.seq, 0, end});
+}
+
+void hold_until(std::shared_ptr<Lease> lease, const progress::Position& end) {
+  if (lease != nullptr) enqueue({std::make_shared<Guarded>(Member{.lease = std::move(lease)}, 0), 0, 0, end});
+}
+
+void collect_results() {
+  if (!g_expecting) return;
+  auto& queues = progress::for_process<Queues>();
+  const std::lock_guard reporting(queues.reporting);
+  std::vector<Found> found;
+  {
+    const std::lock_guard lock(queues.mutex);
+    const format::Nanos now = safe::now();
+    for (auto& [stream, queue] : queues.by_stream) {
+      for (; !queue.empty() && has_finished(queue.front()); queue.pop_front()) {
+        auto* record = journal::find<format::Collective>(queue.front().seq);
+        read_answer(queue.front(), record, found);
+        if (record != nullptr) safe::store(record->checked, now);
+      }
+    }
+    std::erase_if(queues.by_stream, [](const auto& entry) { return entry.second.empty(); });
+  }
+  for (const Found& each : found) report_breach(each.operation, each.context, each.breach);
+  const std::lock_guard lock(queues.mutex);
+  g_expecting = !queues.by_stream.empty();
+}
+
+}  // namespace ncclguard::guard

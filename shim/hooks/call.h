@@ -1,0 +1,63 @@
+// One intercepted call, as a handler sees it.
+#pragma once
+
+#include <atomic>
+#include <cerrno>
+#include <optional>
+
+#include "journal/journal.h"
+
+namespace ncclguard::hooks {
+
+// A handler takes this and the call's arguments. It forwards with `call()`, and changes what is forwarded by
+// assigning to the arguments that it takes by reference.
+class Call {
+ public:
+  struct Function {
+    const char* name;
+    bool per_thread;  // a null stream means the thread's own default stream
+    std::atomic<format::Text> text{0};
+  };
+
+  template <class Forward>
+  Call(Function& function, const void* real, const void* caller, Forward& forward)
+      : function_(function), real_(real), caller_(caller), closure_(&forward), invoke_([](void* closure) {
+          return static_cast<int>((*static_cast<Forward*>(closure))());
+        }) {}
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+
+  // The job finds errno as the real function left it.
+  ~Call() { errno_ = saved_errno_; }
+
+  int operator()() {
+    errno_ = saved_errno_;
+    result_ = invoke_(closure_);
+    saved_errno_ = errno_;
+    return *result_;
+  }
+
+  [[nodiscard]] const char* name() const { return function_.name; }
+  [[nodiscard]] bool per_thread() const { return function_.per_thread; }
+  [[nodiscard]] const void* real() const { return real_; }
+  [[nodiscard]] const void* caller() const { return caller_; }
+
+  // The real function's answer, once it has been called.
+  [[nodiscard]] std::optional<int> result() const { return result_; }
+  [[nodiscard]] format::Text text() const {
+    if (function_.text == 0) function_.text = journal::intern(function_.name);
+    return function_.text;
+  }
+
+ private:
+  Function& function_;
+  const void* real_;
+  const void* caller_;
+  void* closure_;
+  int (*invoke_)(void*);
+  int& errno_ = errno;  // finding it costs a call into the C library
+  int saved_errno_ = errno_;
+  std::optional<int> result_;
+};
+
+}  // namespace ncclguard::hooks

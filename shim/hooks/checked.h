@@ -1,0 +1,27 @@
+// What every CUDA hook does with the driver's answer.
+#pragma once
+
+#include <cuda.h>
+
+#include "hooks/call.h"
+#include "progress/faults.h"
+#include "progress/submission.h"
+
+namespace ncclguard::hooks {
+
+inline int checked(const Call& call, int result, const progress::Position& about = {}) {
+  if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) progress::call_failed(call.name(), result, about);
+  return result;
+}
+
+inline int only_check(Call& call, auto...) { return checked(call, call()); }
+
+// Forwards a call that puts `launch` on the target.
+inline int submit(Call& call, const progress::Target& target, format::Launch& launch) {
+  progress::Submission submission(target, launch);
+  const int result = call();
+  submission.finish(static_cast<CUresult>(result));
+  return checked(call, result, {target.stream});
+}
+
+}  // namespace ncclguard::hooks

@@ -1,0 +1,110 @@
+#include "hooks/communicator_hooks.h"
+
+#include "collective/errors.h"
+#include "collective/ledger.h"
+#include "collective/teardown.h"
+#include "guard/results.h"
+#include "guard/staging.h"
+#include "incident/incident.h"
+#include "progress/blocking_call.h"
+#include "safe/system.h"
+
+namespace ncclguard::hooks {
+namespace {
+
+using collective::CommunicatorRef;
+using format::CommunicatorState;
+
+void set_state(const CommunicatorRef& communicator, CommunicatorState state) {
+  if (communicator != nullptr) communicator->set_state(state);
+}
+
+CommunicatorRef take(ncclComm_t handle) {
+  CommunicatorRef communicator = collective::known_communicator(handle);
+  collective::forget_communicator(handle);
+  if (communicator != nullptr) guard::release_staging(*communicator);
+  return communicator;
+}
+
+void report_async_error(const Call& call, const CommunicatorRef& communicator, ncclResult_t error) {
+  if (communicator->async_error.exchange(error) == error) return;
+  const format::Communicator record = communicator->record();
+  const bool joining = record.state == CommunicatorState::kJoining;
+  interrupt(communicator);
+  collective::settle(*communicator, false);
+  if (joining) communicator->set_state(CommunicatorState::kFailed);
+  collective::report_failure({.call = call.name(),
+                              .result = error,
+                              .library = communicator->library,
+                              .since = joining ? record.created : safe::now(),
+                              .site = joining ? record.site : 0,
+                              .communicator = communicator->serial,
+                              .asynchronous = true});
+}
+
+}  // namespace
+
+void interrupt(const CommunicatorRef& communicator) {
+  if (communicator == nullptr) return;
+  guard::collect_results();
+  *communicator->interrupted = true;
+}
+
+// Watchdogs and busy loops call this all the time, so it takes no call site.
+int poll_communicator(Call& call, ncclComm_t handle, const ncclResult_t* state) {
+  const int result = call();
+  const CommunicatorRef communicator = result == ncclSuccess ? collective::known_communicator(handle) : nullptr;
+  if (communicator == nullptr || *state == ncclInProgress) return result;
+  if (*state == ncclSuccess) {
+    communicator->became_ready(handle);
+    collective::settle(*communicator, true);
+  } else {
+    report_async_error(call, communicator, *state);
+  }
+  return result;
+}
+
+int finalize(Call& call, ncclComm_t handle) {
+  const CommunicatorRef communicator = collective::known_communicator(handle);
+  set_state(communicator, CommunicatorState::kClosing);
+  if (handle != nullptr && incident::sticky_error_seen()) return ncclSuccess;
+  return NcclCall(call).forward(serial_of(communicator));
+}
+
+int destroy(Call& call, ncclComm_t handle) {
+  if (incident::sticky_error_seen()) return abort_communicator(call, handle);
+  const CommunicatorRef communicator = take(handle);
+  set_state(communicator, CommunicatorState::kClosing);
+  const ncclResult_t result = NcclCall(call).forward(serial_of(communicator));
+  guard::collect_results();
+  if (communicator != nullptr) collective::settle(*communicator, !collective::is_error(result));
+  set_state(communicator, CommunicatorState::kDestroyed);
+  return result;
+}
+
+int abort_communicator(Call& call, ncclComm_t handle) {
+  const CommunicatorRef communicator = take(handle);
+  interrupt(communicator);
+  set_state(communicator, CommunicatorState::kAborted);
+  NcclCall nccl(call);
+  if (handle == nullptr || !incident::sticky_error_seen()) return nccl.forward(serial_of(communicator));
+
+  const progress::BlockingCall inside(call.text(), nccl.site, serial_of(communicator));
+  if (!collective::abort_in_bounded_time(nccl.library, handle)) set_state(communicator, CommunicatorState::kLeaked);
+  return ncclSuccess;
+}
+
+int revoke(Call& call, ncclComm_t handle, int /*flags*/) {
+  interrupt(collective::known_communicator(handle));
+  return communicator_call(call, handle);
+}
+
+int register_buffer(Call& call, ncclComm_t handle, const void* buffer, size_t bytes, const void* /*out*/,
+                    int /*flags*/) {
+  if (const CommunicatorRef communicator = collective::known_communicator(handle)) {
+    communicator->add_registered({reinterpret_cast<uint64_t>(buffer), bytes});
+  }
+  return communicator_call(call, handle);
+}
+
+}  // namespace ncclguard::hooks

@@ -1,0 +1,65 @@
+#include <cudaTypedefs.h>
+
+#include "hooks/context_hooks.h"
+#include "hooks/graph_hooks.h"
+#include "hooks/launch_hooks.h"
+#include "hooks/memory_hooks.h"
+#include "hooks/resolvers.h"
+#include "hooks/transfer_hooks.h"
+#include "hooks/wait_hooks.h"
+#include "hooks/wrapper.h"
+
+namespace ncclguard::hooks {
+
+// Signatures that some supported toolkits' headers lack. The job's runtime may be older or newer than those headers.
+using PFN_cuGetProcAddress_v11030 = CUresult (*)(const char*, void**, int, cuuint64_t);
+using PFN_cuCtxSynchronize_v13000 = CUresult (*)(CUcontext);
+using PFN_cuGreenCtxDestroy_v12040 = CUresult (*)(void*);
+using PFN_cuDevicePrimaryCtxRelease_v7000 = CUresult (*)(CUdevice);
+using PFN_cuDevicePrimaryCtxReset_v7000 = CUresult (*)(CUdevice);
+using PFN_cuGraphInstantiate_v11000 = CUresult (*)(CUgraphExec*, CUgraph, CUgraphNode*, char*, size_t);
+using PFN_cuGraphExecUpdate_v10020 = CUresult (*)(CUgraphExec, CUgraph, CUgraphNode*, void*);
+using PFN_cuStreamBeginCaptureToGraph_v12030 = CUresult (*)(CUstream, CUgraph, const CUgraphNode*, const void*, size_t,
+                                                            CUstreamCaptureMode);
+using PFN_cuMemcpyBatchAsync_v12080 = CUresult (*)(void*, void*, size_t*, size_t, void*, size_t*, size_t, size_t*,
+                                                   CUstream);
+using PFN_cuMemcpyBatchAsync_v13000 = CUresult (*)(void*, void*, size_t*, size_t, void*, size_t*, size_t, CUstream);
+using PFN_cuMemcpy3DBatchAsync_v12080 = CUresult (*)(size_t, void*, size_t*, unsigned long long, CUstream);
+using PFN_cuMemcpy3DBatchAsync_v13000 = CUresult (*)(size_t, void*, unsigned long long, CUstream);
+
+// cuda.h makes macros of many names, so each is quoted or pasted before it is passed on.
+#define DRIVER_HOOK(row, symbol, name, gate, per_thread, handler, type) \
+  NCCLGUARD_DEFINE_HOOK(row, symbol, name, "libcuda.", CUDA_ERROR_NOT_FOUND, gate, per_thread, handler, type)
+#define HOOK(symbol, name, since, gate, handler) \
+  DRIVER_HOOK(hook_##symbol, #symbol, #name, gate, false, handler, PFN_##name##_v##since)
+#define STREAM_HOOK(symbol, suffix, name, since, gate, handler)                           \
+  DRIVER_HOOK(hook_##symbol, #symbol, #name, gate, false, handler, PFN_##name##_v##since) \
+  DRIVER_HOOK(hook_##symbol##suffix, #symbol #suffix, #name, gate, true, handler, PFN_##name##_v##since)
+#include "hooks/cuda.def"
+#undef HOOK
+#undef STREAM_HOOK
+
+// The runtime's events and error codes are the driver's.
+NCCLGUARD_DEFINE_HOOK(hook_cudaEventQuery, "cudaEventQuery", "cudaEventQuery", "libcudart", CUDA_ERROR_NOT_FOUND,
+                      kObserve, false, query_runtime_event, PFN_cuEventQuery_v2000)
+
+std::span<const Hook> cuda_hooks() {
+#define HOOK(symbol, name, since, gate, handler) \
+  {#symbol, #name, since, DefaultStream::kNone, Wrapper<hook_##symbol>::wrap, hook_##symbol::kFamily},
+#define STREAM_HOOK(symbol, suffix, name, since, gate, handler)                                          \
+  {#symbol, #name, since, DefaultStream::kLegacy, Wrapper<hook_##symbol>::wrap, hook_##symbol::kFamily}, \
+      {#symbol #suffix,                                                                                  \
+       #name,                                                                                            \
+       since,                                                                                            \
+       DefaultStream::kPerThread,                                                                        \
+       Wrapper<hook_##symbol##suffix>::wrap,                                                             \
+       hook_##symbol##suffix::kFamily},
+  static constexpr Hook kHooks[] = {
+#include "hooks/cuda.def"
+      {"cudaEventQuery", "cudaEventQuery", 0, DefaultStream::kNone, Wrapper<hook_cudaEventQuery>::wrap,
+       hook_cudaEventQuery::kFamily},
+  };
+  return kHooks;
+}
+
+}  // namespace ncclguard::hooks

@@ -1,0 +1,63 @@
+#include "hooks/gate.h"
+
+#include <mutex>
+
+#include "collective/errors.h"
+#include "guard/results.h"
+#include "health/facts.h"
+#include "health/stall.h"
+#include "loader/driver.h"
+#include "options/options.h"
+#include "progress/device_assert.h"
+#include "progress/poller.h"
+#include "safe/system.h"
+
+namespace ncclguard::hooks {
+namespace {
+
+void on_progress() {
+  try {
+    guard::collect_results();
+    collective::check_recovery();
+  } catch (const std::bad_alloc&) {
+    warn_of_heap();
+  }
+}
+
+void on_exit() {
+  progress::stop_poller();
+  on_progress();
+}
+
+}  // namespace
+
+void warn_of_heap() {
+  static std::atomic_flag warned;
+  if (!warned.test_and_set()) options::warn("out of host memory; some calls and checks go unrecorded");
+}
+
+bool start() {
+  const safe::KeepErrno keep_errno;
+  if (!incident::arm()) return false;
+  static std::once_flag once;
+  std::call_once(once, [] {
+    health::gather_facts();
+    health::watch_for_stalls();
+  });
+  return true;
+}
+
+bool start_watching_gpu() {
+  const safe::KeepErrno keep_errno;
+  if (!start() || loader::find_driver() == nullptr) return false;
+  static std::once_flag once;
+  std::call_once(once, [] {
+    progress::watch_driver_prints();
+    progress::start_poller(on_progress);
+    incident::on_exit(on_exit);
+    g_watching_gpu.store(true, std::memory_order_release);
+  });
+  return true;
+}
+
+}  // namespace ncclguard::hooks

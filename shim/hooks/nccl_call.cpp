@@ -1,0 +1,24 @@
+#include "hooks/nccl_call.h"
+
+#include "callsite/callsite.h"
+#include "collective/errors.h"
+#include "progress/blocking_call.h"
+#include "safe/system.h"
+
+namespace ncclguard::hooks {
+
+NcclCall::NcclCall(Call& call) : library(loader::nccl_library(call.real())), site(callsite::here(0)), call_(call) {
+  if (!g_nccl_seen) g_nccl_seen = true;
+}
+
+ncclResult_t NcclCall::forward(uint32_t communicator, uint64_t collective) {
+  const format::Nanos began = safe::now();
+  const progress::BlockingCall inside(call_.text(), site, communicator, collective);
+  const auto result = static_cast<ncclResult_t>(call_());
+  if (collective::is_error(result)) {
+    collective::report_failure({call_.name(), result, library, began, site, communicator, collective});
+  }
+  return result;
+}
+
+}  // namespace ncclguard::hooks

@@ -1,0 +1,40 @@
+// What every NCCL hook does around the real call: the thread's whereabouts, and any error.
+#pragma once
+
+#include <nccl.h>
+
+#include <atomic>
+
+#include "collective/communicators.h"
+#include "hooks/call.h"
+
+namespace ncclguard::hooks {
+
+// False where NCCL is linked statically, and only its kernels show.
+inline std::atomic<bool> g_nccl_seen{false};
+
+class NcclCall {
+ public:
+  explicit NcclCall(Call& call);
+
+  // Forwards the call. A failure is reported straight away, before anything else can replace NCCL's warning.
+  ncclResult_t forward(uint32_t communicator = 0, uint64_t collective = 0);
+
+  const loader::NcclLibrary& library;
+  const format::Site site;
+
+ private:
+  Call& call_;
+};
+
+inline uint32_t serial_of(const collective::CommunicatorRef& communicator) {
+  return communicator != nullptr ? communicator->serial : 0;
+}
+
+int plain_call(Call& call, auto...) { return NcclCall(call).forward(); }
+
+int communicator_call(Call& call, ncclComm_t handle, auto...) {
+  return NcclCall(call).forward(serial_of(collective::known_communicator(handle)));
+}
+
+}  // namespace ncclguard::hooks

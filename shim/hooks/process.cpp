@@ -1,0 +1,90 @@
+// The C library's ways to end a process. These run in every program, so until the shim is armed they only forward.
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "hooks/process_next.h"
+#include "incident/arming.h"
+#include "incident/death.h"
+#include "incident/signals.h"
+
+#define NCCLGUARD_RETURN_ADDRESS reinterpret_cast<uintptr_t>(__builtin_return_address(0))
+
+namespace {
+
+namespace incident = ncclguard::incident;
+using ncclguard::hooks::Next;
+
+using Main = int(int, char**, char**);
+using StartMain = int(Main*, int, char**, void (*)(), void (*)(), void (*)(), void*);
+
+constinit Next<void()> g_abort("abort");
+constinit Next<int(int)> g_raise("raise");
+constinit Next<int(pid_t, int)> g_kill("kill");
+constinit Next<void(int)> g_exit("exit");
+constinit Next<void(int)> g_bare_exit("_exit");
+constinit Next<void(int)> g_quick_exit("quick_exit");
+
+Main* g_main = nullptr;
+
+// Threads that exit together share the exit handlers, and one that finds none left ends the process under the others.
+// So any but the first closes the dossier beforehand.
+int enter_exit(int status) { return incident::begin_exit(status) ? status : incident::finish_exit(status); }
+
+// A return from main reaches exit() inside the C library, where no hook sees it.
+int run_main(int count, char** arguments, char** environment) {
+  return enter_exit(g_main(count, arguments, environment));
+}
+
+// Registered before any of the program's, so it runs after them. The C library allows exit() from within.
+void last_exit_handler(int status, void*) {
+  const int final_status = incident::finish_exit(status);
+  if (final_status != status) g_exit.get()(final_status);
+}
+
+[[gnu::constructor]] void start() {
+  find_ahead(g_abort, g_raise, g_kill, g_exit, g_bare_exit, g_quick_exit);
+  incident::start_process();
+  on_exit(last_exit_handler, nullptr);
+}
+
+[[noreturn]] void exit_without_handlers(Next<void(int)>& next, int status) {
+  incident::note_exit_from_crash_handler();
+  next.get()(incident::finish_exit(status));
+  __builtin_trap();
+}
+
+}  // namespace
+
+NCCLGUARD_LIBC_HOOK int __libc_start_main(Main* main, int count, char** arguments, void (*init)(), void (*fini)(),
+                                          void (*loader_fini)(), void* stack_end) {
+  g_main = main;
+  return Next<StartMain>("__libc_start_main").get()(run_main, count, arguments, init, fini, loader_fini, stack_end);
+}
+
+NCCLGUARD_LIBC_HOOK void abort() noexcept {
+  incident::meet_abort(NCCLGUARD_RETURN_ADDRESS);
+  g_abort.get()();
+  __builtin_trap();
+}
+
+NCCLGUARD_LIBC_HOOK int raise(int signal) noexcept {
+  const incident::SelfSignal noted(signal, NCCLGUARD_RETURN_ADDRESS);
+  return g_raise.get()(signal);
+}
+
+NCCLGUARD_LIBC_HOOK int kill(pid_t pid, int signal) noexcept {
+  const incident::SelfSignal noted(pid == getpid() ? signal : 0, NCCLGUARD_RETURN_ADDRESS);
+  return g_kill.get()(pid, signal);
+}
+
+NCCLGUARD_LIBC_HOOK void exit(int status) noexcept {
+  incident::note_exit_from_crash_handler();
+  g_exit.get()(enter_exit(status));
+  __builtin_trap();
+}
+
+NCCLGUARD_LIBC_HOOK void _exit(int status) { exit_without_handlers(g_bare_exit, status); }
+NCCLGUARD_LIBC_HOOK void _Exit(int status) noexcept { exit_without_handlers(g_bare_exit, status); }
+NCCLGUARD_LIBC_HOOK void quick_exit(int status) noexcept { exit_without_handlers(g_quick_exit, status); }

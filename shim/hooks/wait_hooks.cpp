@@ -1,0 +1,91 @@
+#include "hooks/wait_hooks.h"
+
+#include <vector>
+
+#include "callsite/callsite.h"
+#include "hooks/checked.h"
+#include "loader/driver.h"
+#include "progress/blocking_call.h"
+#include "progress/events.h"
+#include "progress/poller.h"
+
+namespace ncclguard::hooks {
+namespace {
+
+using progress::Position;
+
+Position end_of_known(const Call& call, CUstream stream) {
+  return progress::end_of(progress::known_stream(progress::explicit_stream(stream, call.per_thread())));
+}
+
+int observe_stream(Call& call, CUstream stream) {
+  const Position end = end_of_known(call, stream);
+  const int result = call();
+  if (result == CUDA_SUCCESS) end.mark_finished();
+  return checked(call, result, end);
+}
+
+template <class Wait>
+int blocking(const Call& call, Wait wait) {
+  const progress::BlockingCall inside(call.text(), callsite::here(0));
+  const int result = wait();
+  progress::report_progress();
+  return result;
+}
+
+}  // namespace
+
+int record_event(Call& call, CUevent event, CUstream stream, unsigned /*flags*/) {
+  const Position end = progress::end_of(progress::locate(stream, call.per_thread()).stream);
+  const int result = call();
+  if (result == CUDA_SUCCESS) progress::event_recorded(event, end);
+  return checked(call, result, end);
+}
+
+int wait_for_event(Call& call, CUstream stream, CUevent event, unsigned /*flags*/) {
+  const Position awaited = progress::position_of(event);
+  if (!awaited || awaited.finished()) return only_check(call);
+  const progress::Target target = progress::locate(stream, call.per_thread());
+  if (target.stream == nullptr || target.stream == awaited.stream) return only_check(call);
+  format::Launch record{.kind = format::LaunchKind::kWait, .wait = {awaited.stream_id, awaited.ordinal}};
+  return submit(call, target, record);
+}
+
+int synchronize_event(Call& call, CUevent event) {
+  return blocking(call, [&] { return query_event(call, event); });
+}
+
+int destroy_event(Call& call, CUevent event) {
+  progress::event_recorded(event, {});
+  return call();
+}
+
+int query_stream(Call& call, CUstream stream) { return observe_stream(call, stream); }
+
+int synchronize_stream(Call& call, CUstream stream) {
+  return blocking(call, [&] { return observe_stream(call, stream); });
+}
+
+int destroy_stream(Call& call, CUstream stream) {
+  progress::stream_destroyed(stream);
+  return call();
+}
+
+int synchronize_context(Call& call, CUcontext handle) {
+  if (handle == nullptr) loader::driver().cuCtxGetCurrent(&handle);
+  const progress::Context* context = progress::known_context(handle);
+  std::vector<Position> ends;
+  for (progress::Stream* stream : progress::all_streams()) {
+    if (context == nullptr || stream->context != context) continue;
+    if (const Position end = progress::end_of(stream); end && !end.finished()) ends.push_back(end);
+  }
+  return blocking(call, [&] {
+    const int result = call();
+    for (const Position& end : ends) {
+      if (result == CUDA_SUCCESS) end.mark_finished();
+    }
+    return checked(call, result);
+  });
+}
+
+}  // namespace ncclguard::hooks

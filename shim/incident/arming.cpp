@@ -1,0 +1,116 @@
+#include "incident/arming.h"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "incident/handler.h"
+#include "incident/identity.h"
+#include "incident/incident.h"
+#include "incident/program.h"
+#include "incident/signals.h"
+#include "incident/survive.h"
+#include "incident/termination.h"
+#include "journal/journal.h"
+#include "journal/mapping.h"
+#include "journal/storage.h"
+#include "options/environment.h"
+#include "options/options.h"
+#include "safe/lock.h"
+
+namespace ncclguard::incident {
+namespace {
+
+constexpr uint64_t kCrashArmingTime = 15 * safe::kSecond;
+
+safe::LockWord g_lock{0};
+std::atomic<bool> g_decided{false};
+std::atomic<pid_t> g_pid{0};
+
+void say_armed() {
+  const format::Process& self = journal::process();
+  safe::Buffer<1024> line;
+  line << "version " NCCLGUARD_VERSION " armed in pid " << self.pid << ", rank ";
+  if (const int32_t rank = safe::load(self.rank); rank >= 0) {
+    line << rank;
+  } else {
+    line << "unknown";
+  }
+  line << ", folder " << (*journal::folder() != '\0' ? journal::folder() : "none")
+       << ", hooks on NCCL, the CUDA driver, abort, fatal signals and exit";
+  options::warn(line.view());
+}
+
+// The aborting thread writes the dossier itself. If that overflows its stack, it must still die by SIGABRT.
+void lend_signal_stack() {
+  alignas(16) static char memory[64 << 10];
+  const stack_t lent{.ss_sp = memory, .ss_size = sizeof memory};
+  stack_t current{};
+  if (syscall(SYS_sigaltstack, nullptr, &current) == 0 && (current.ss_flags & SS_DISABLE) != 0) {
+    syscall(SYS_sigaltstack, &lent, nullptr);
+  }
+}
+
+void arm_once(void (*open)(), void (*start)()) {
+  if (options::disabled()) return;
+  options::load();
+  if (!journal::map_memory()) {
+    options::warn("no memory for a journal; this process is not watched");
+    return;
+  }
+  record_identity();
+  journal::choose_root();
+  open();
+  options::find_mistakes(journal::warn_once_per_node);
+  prepare_handler();
+  install_signal_handlers();
+  start();
+  g_armed = true;
+  note_terminations();
+  record_annotations();
+  if (options::get().log == options::Log::kInfo) say_armed();
+}
+
+}  // namespace
+
+void note_start() {
+  options::remember_start();
+  g_pid = getpid();
+}
+
+// A fork in the middle of arming leaves that half done, so the child stays inert then too.
+void note_fork() {
+  g_pid = getpid();
+  safe::forget_thread_id();
+  forget_callback();
+  if (g_lock.exchange(0) != 0) g_decided = true;
+  g_armed = false;
+  if (journal::g_header == nullptr) return;
+  remove_signal_handlers();
+  journal::detach();
+}
+
+bool armed_here() { return armed() && g_pid == getpid(); }
+
+bool arming_decided() { return g_decided; }
+
+bool arm_with(void (*open)(), void (*start)()) {
+  if (g_pid != getpid()) return false;
+  const safe::KeepErrno keep_errno;
+  const safe::TimedLock lock(g_lock, safe::kForever);
+  if (lock && !g_decided) {
+    arm_once(open, start);
+    g_decided = true;
+  }
+  return armed();
+}
+
+bool arm_for_crash() {
+  if (g_pid == 0) note_start();
+  if (g_decided || g_pid != getpid()) return armed_here();
+  const Deadline deadline(kCrashArmingTime);
+  return arm_with([] { journal::open_storage(journal::probe_chosen_root(), false); }, lend_signal_stack);
+}
+
+}  // namespace ncclguard::incident

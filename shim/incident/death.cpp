@@ -1,0 +1,192 @@
+#include "incident/death.h"
+
+#include <sys/prctl.h>
+
+#include <cstdlib>
+
+#include "incident/announce.h"
+#include "incident/arming.h"
+#include "incident/housekeeping.h"
+#include "incident/identity.h"
+#include "incident/mirror.h"
+#include "incident/publisher.h"
+#include "incident/raising.h"
+#include "incident/rescue.h"
+#include "incident/summary.h"
+#include "incident/survive.h"
+#include "incident/table.h"
+#include "options/options.h"
+#include "safe/lock.h"
+#include "safe/names.h"
+
+namespace ncclguard::incident {
+namespace {
+
+using format::Ending;
+using format::Incident;
+
+constexpr uint64_t kReportTime = 25 * safe::kSecond;  // beside the handler's; more than all the waits within it
+constexpr uint64_t kTimeToDie = 5 * safe::kSecond;
+constexpr uint64_t kRaisePatience = 2 * safe::kSecond;
+constexpr uint64_t kHastyFlush = safe::kSecond;
+constexpr size_t kLongestMessage = 4096;
+constexpr int kAbortStatus = 128 + SIGABRT;
+constexpr int kStatusMask = 0xff;
+
+safe::LockWord g_dying{0};
+std::atomic<uint64_t> g_reported_at{0};
+std::atomic<bool> g_exit_began{false};
+std::atomic<int> g_exit_status{0};
+
+thread_local int t_reporting = 0;  // the signal that this thread will die by
+thread_local bool t_reported = false;
+
+// Without the shim the first death would have been the only one, so the rest give it time to happen. It may not: a
+// program can jump out of its own SIGABRT handler.
+void let_earlier_death_happen() {
+  if (!t_reported && g_reported_at != 0) safe::sleep_until(g_reported_at + kTimeToDie);
+}
+
+void wait_out_death() {
+  if (const safe::TimedLock turn(g_dying, safe::kForever); turn) let_earlier_death_happen();
+}
+
+bool is_driver_thread() {
+  char name[16]{};
+  prctl(PR_GET_NAME, name);
+  return safe::field_text(name) == kDriverThread;
+}
+
+bool policy_is_exit() { return options::get().on_abort < settings::kPolicyGrace; }
+
+// `incident` is null for a death whose cause has been reported.
+void report_death(const Incident* incident, int signal, bool by_policy) {
+  t_reporting = signal;
+  const safe::TimedLock turn(g_dying, safe::kForever);
+  let_earlier_death_happen();
+  const bool exits = by_policy && policy_is_exit();
+  const int status = exits ? static_cast<int>(options::get().on_abort) : signal;
+  if (!is_driver_thread()) run_before_death();
+  record_ending(exits ? Ending::kExited : Ending::kSignaled, status);
+  {
+    const Deadline deadline(kReportTime + options::get().handler_timeout_ns);
+    if (incident != nullptr) {
+      wait_for_raises(kRaisePatience);
+      announce(*incident);
+      publish(*incident, true);
+    }
+    finish_publishing();
+  }
+  if (exits) exit_at_once(status);
+  g_reported_at = safe::now();
+  t_reported = true;
+  t_reporting = 0;
+}
+
+Incident describe_abort(const CrashScene& scene, const Exception& exception) {
+  safe::Buffer<256> type;
+  safe::write_type_name(type, exception.type);
+  return {.kind = format::IncidentKind::kAbort,
+          .call = journal::store_text(type.view()),
+          .message = journal::store_text({exception.text.data(), std::min(exception.text.size(), kLongestMessage)}),
+          .site = scene.record_stack()};
+}
+
+int final_status(int status) {
+  status &= kStatusMask;
+  return status == 0 && rescued() && !options::get().keeps_status_zero ? kAbortStatus : status;
+}
+
+}  // namespace
+
+void meet_crash_in_report() {
+  abandon_step();
+  if (t_reporting != 0) die_by(t_reporting);
+}
+
+void meet_abort(uintptr_t return_address) {
+  meet_crash_in_report();
+  if (t_reported || !arm_for_crash()) return;
+  const CrashScene scene(return_address, CrashScene::From::kCall);
+  if (is_bereaved_monitor(scene)) retire_monitor();
+  const Exception exception = scene.exception();
+  const Incident abort = describe_abort(scene, exception);
+  const bool may_rescue = options::get().on_abort == settings::kPolicyGrace && options::get().grace_ns != 0;
+  if (may_rescue && is_watchdog_rethrow(exception) && begin_grace()) retire_watchdog(abort);
+  report_death(record(abort), SIGABRT, true);
+}
+
+void meet_fatal_signal(FatalSignal signal, uintptr_t address, CrashScene::From from) {
+  if (t_reported || !armed_here()) return;
+  t_reporting = signal.number;
+  const bool aborts = signal.number == SIGABRT && signal.self_inflicted;
+  const Incident incident{.kind = format::IncidentKind::kSignal,
+                          .code = signal.number,
+                          .message = aborts ? record_libc_abort_message() : 0,
+                          .site = CrashScene(address, from).record_stack(),
+                          .breach = {.address = signal.fault_address}};
+  report_death(record(incident), signal.number, aborts);
+}
+
+bool meet_termination(int signal) {
+  if (t_reporting != 0) return false;
+  if (!armed_here()) return true;
+  wait_out_death();
+  record_ending(Ending::kSignaled, signal);
+  flush_mirror(kHastyFlush);
+  return true;
+}
+
+bool begin_exit(int status) {
+  if (!armed_here() || t_reporting != 0) return false;
+  const safe::KeepErrno keep_errno;
+  wait_out_death();
+  g_exit_status = status;
+  if (g_exit_began.exchange(true)) return false;
+  record_ending(Ending::kExiting, status & kStatusMask);
+  run_exit_callbacks();
+  return true;
+}
+
+int finish_exit(int status) {
+  if (!armed_here() || t_reporting != 0) return status;
+  const safe::KeepErrno keep_errno;
+  begin_exit(status);
+  run_before_death();
+  record_ending(Ending::kExited, final_status(status));
+  finish_publishing();
+  wait_out_death();
+  return final_status(status) != (status & kStatusMask) ? final_status(status) : status;
+}
+
+void begin_exec() {
+  if (!armed_here()) return;
+  wait_out_death();
+  safe::set_bits(journal::process().flags, format::kReplaced);
+  record_ending(Ending::kExited, 0);
+  flush_mirror(kHastyFlush);
+}
+
+void undo_exec() {
+  if (!armed_here()) return;
+  const safe::KeepErrno keep_errno;
+  record_ending(Ending::kNone, 0);
+  safe::clear_bits(journal::process().flags, format::kReplaced);
+  flush_mirror(kHastyFlush);
+}
+
+// The real abort() follows the report, so that the program's SIGABRT handlers run as they would have.
+void end_rescued_process(std::string_view why) {
+  say(why);
+  if (g_exit_began) {
+    record_ending(Ending::kExited, final_status(g_exit_status));
+    run_before_death();
+    finish_publishing();
+    exit_at_once(final_status(g_exit_status));
+  }
+  report_death(nullptr, SIGABRT, false);
+  const Deadline for_those_handlers(kTimeToDie);
+  std::abort();
+}
+
+}  // namespace ncclguard::incident

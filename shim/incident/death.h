@@ -1,0 +1,40 @@
+// The ways in which a process ends, as the hooks and the signal handlers report them. Signal-safe.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "incident/crash_scene.h"
+
+namespace ncclguard::incident {
+
+// For abort(), called from `return_address`. Returns when the real abort() should follow.
+void meet_abort(uintptr_t return_address);
+
+// For a crash signal that is about to kill the process. Returns when it may.
+struct FatalSignal {
+  int number;
+  uintptr_t fault_address;
+  bool self_inflicted;
+};
+void meet_fatal_signal(FatalSignal signal, uintptr_t address, CrashScene::From from);
+
+// For a signal that ends the process from outside, which is no incident. False if this thread is dying already.
+bool meet_termination(int signal);
+
+// If this thread crashed or ran out of time while it was reporting, ends that step or the process.
+void meet_crash_in_report();
+
+// An exit has begun, or has run the program's own handlers. The first returns whether this call began it, the second
+// the status to exit with.
+bool begin_exit(int status);
+int finish_exit(int status);
+
+// Around an exec, which returns only if it fails.
+void begin_exec();
+void undo_exec();
+
+// With the status of an exit that has begun, else by SIGABRT.
+[[noreturn]] void end_rescued_process(std::string_view why);
+
+}  // namespace ncclguard::incident

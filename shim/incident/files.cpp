@@ -1,0 +1,33 @@
+#include "incident/files.h"
+
+#include <cerrno>
+
+#include "incident/summary.h"
+#include "journal/snapshot.h"
+#include "journal/storage.h"
+#include "safe/arena.h"
+
+namespace ncclguard::incident {
+
+bool DossierFiles::save_state(const safe::Fd& folder) {
+  state_.take();
+  return journal::replace_file(folder, format::kStateFile, state_.json());
+}
+
+bool DossierFiles::save_evidence(const safe::Fd& folder, bool with_journal) {
+  constexpr size_t kLongestSummary = 1 << 20;
+  if (with_journal && !journal::save_copy(folder, journal::Extent::kWhole)) return false;
+  const safe::Arena<char> room(kLongestSummary);
+  if (room.slots().empty()) return false;
+  safe::Writer summary(room.slots());
+  write_summary(summary);
+  return journal::replace_file(folder, format::kSummaryFile, summary.view());
+}
+
+void warn_unwritable(const journal::Folder& folder) {
+  const safe::Error error{errno};
+  safe::Buffer<512> message;
+  journal::warn_about_storage((message << "cannot write to " << folder.root() << " (" << error << ')').view());
+}
+
+}  // namespace ncclguard::incident

@@ -1,0 +1,42 @@
+// Arming, incidents and the last chance, as the rest of the shim sees them.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "ncclguard/format.h"
+
+namespace ncclguard::incident {
+
+// True from arming on; false again in a forked child.
+inline std::atomic<bool> g_armed{false};
+inline bool armed() { return g_armed.load(std::memory_order_acquire); }
+
+// Reads the settings, opens the journal and installs the signal handlers, once. Returns armed(): false under
+// NCCLGUARD_DISABLE, and in the forked child of an armed process. A thread's first call also gives it a signal stack,
+// so that an overflow of its own can be reported; later calls are cheap.
+bool arm();
+
+// Records an incident, prints its facts, and starts the handler and the notify signal. It fills in seq, time and the
+// thread, folds repeats, and never waits for the handler. A kDeviceAssert is only recorded.
+void raise(const format::Incident& incident);
+
+// The job has worked past every open incident of this kind. Cheap when there is none.
+void mark_recovered(format::IncidentKind kind);
+
+// True from the first kFault on.
+bool sticky_error_seen();
+
+// Callbacks; register each once, after arming.
+// When an exit call begins or main returns, before atexit handlers run and before the journal is closed. It runs on the
+// housekeeping thread while the exiting thread waits, for 10 s at most. It may raise incidents.
+void on_exit(void (*callback)());
+// About once a second, on the housekeeping thread.
+void on_tick(void (*callback)());
+// On the thread that raises a new incident, before anything is printed. It must not take long.
+void before_report(void (*callback)(const format::Incident&));
+// Before an abort, an exit or the end of the grace period takes the process, unless the driver's own thread aborts.
+// It must be signal-safe and bound its own time.
+void before_death(void (*callback)());
+
+}  // namespace ncclguard::incident

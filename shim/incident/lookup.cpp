@@ -1,0 +1,77 @@
+#include "incident/lookup.h"
+
+#include "ncclguard/sites.h"
+
+namespace ncclguard::incident {
+namespace {
+
+using format::Frame;
+using format::Launch;
+
+constexpr int kDeepestStack = 1024;
+constexpr int kMostWaits = 64;
+
+// Without symbols, only the program itself is known to be the job's, less its entry point, and unless it is Python.
+sites::Owner owner_of(const Frame& frame) {
+  if (frame.kind == format::FrameKind::kPython) return sites::python_owner(journal::text(frame.file));
+  const format::Module* module = module_of(frame);
+  const std::string_view program = journal::text(journal::process().program);
+  const bool is_python = program.find("/python", program.rfind('/')) != std::string_view::npos;
+  const bool is_jobs = module != nullptr && journal::text(module->path) == program && frame.caller != 0 && !is_python;
+  return is_jobs ? sites::Owner::kJob : sites::Owner::kPlumbing;
+}
+
+}  // namespace
+
+const Launch* launch_after(const format::Stream& stream, uint64_t ordinal) {
+  const Launch* first = nullptr;
+  visit_newest_first<Launch>([&](const Launch& launch) {
+    if (launch.stream != stream.id) return true;
+    if (launch.ordinal > ordinal && (first == nullptr || launch.ordinal < first->ordinal)) first = &launch;
+    return launch.ordinal > ordinal;
+  });
+  const Launch& held = stream.held;
+  const bool earlier = safe::load(held.seq) != 0 && held.ordinal > ordinal && (!first || held.ordinal < first->ordinal);
+  return earlier ? &held : first;
+}
+
+const Launch* frontier_of(const format::Stream& stream) {
+  const Launch* launch = launch_after(stream, finished_through(stream));
+  for (int waits = 0; launch != nullptr && waits < kMostWaits; ++waits) {
+    if (launch->kind != format::LaunchKind::kWait && (launch->flags & format::kRefused) == 0) return launch;
+    launch = launch_after(stream, launch->ordinal);
+  }
+  return nullptr;
+}
+
+bool has_finished(const format::Collective& collective) {
+  if (collective.state != format::CollectiveState::kLaunched) return false;
+  const format::Stream* stream = find_by(&format::Stream::id, collective.stream);
+  return stream == nullptr || collective.ordinal <= finished_through(*stream);
+}
+
+ShownFrames::ShownFrames(format::Site site) {
+  const std::span<Frame> table = used_slots<Frame>();
+  sites::Owner best = sites::Owner::kPlumbing;
+  uint32_t next = site & format::kSiteFrameMask;
+  for (int depth = 0; depth < kDeepestStack && next != 0 && next <= table.size() && count < kMost; ++depth) {
+    const Frame& frame = table[next - 1];
+    const sites::Owner owner = owner_of(frame);
+    if (owner > best) count = 0;
+    if (owner > best || (owner == sites::Owner::kJob && frame.kind == format::FrameKind::kNative)) {
+      frames[count++] = &frame;
+      best = owner;
+    }
+    next = frame.caller;
+  }
+}
+
+const format::Module* module_of(const Frame& frame) {
+  if (frame.kind != format::FrameKind::kNative) return nullptr;
+  for (const format::Module& module : used_slots<format::Module>()) {
+    if (frame.position <= safe::load(module.end) && frame.position > module.start) return &module;
+  }
+  return nullptr;
+}
+
+}  // namespace ncclguard::incident

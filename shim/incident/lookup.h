@@ -1,0 +1,68 @@
+// Reading the live journal. Whatever is returned may be overwritten at any time, but stays mapped. Signal-safe.
+#pragma once
+
+#include <algorithm>
+
+#include "incident/table.h"
+#include "ncclguard/format.h"
+
+namespace ncclguard::incident {
+
+// The first record of a table whose `key` is `value`, or null.
+template <class Record>
+const Record* find_by(uint32_t Record::*key, uint32_t value) {
+  for (const Record& record : used_slots<Record>()) {
+    if (value != 0 && safe::load(record.*key) == value) return &record;
+  }
+  return nullptr;
+}
+
+// Visits a ring from its newest record back, for as long as `visit` returns true.
+template <class Record, class Visit>
+void visit_newest_first(Visit visit) {
+  const uint64_t newest = safe::load(journal::section<Record>().claimed);
+  for (uint64_t age = 0; age < std::min<uint64_t>(newest, journal::section<Record>().capacity); ++age) {
+    const Record* record = journal::find<Record>(newest - age);
+    if (record != nullptr && !visit(*record)) return;
+  }
+}
+
+template <class Record, class Test>
+const Record* newest_where(Test test) {
+  const Record* found = nullptr;
+  visit_newest_first<Record>([&](const Record& record) {
+    if (test(record)) found = &record;
+    return found == nullptr;
+  });
+  return found;
+}
+
+inline uint64_t finished_through(const format::Stream& stream) {
+  return std::max(safe::load(stream.finished), safe::load(stream.marked));
+}
+inline bool has_unfinished_work(const format::Stream& stream) {
+  return safe::load(stream.id) != 0 && safe::load(stream.submitted) > finished_through(stream);
+}
+
+// The stream's first recorded operation above `ordinal`, or null.
+const format::Launch* launch_after(const format::Stream& stream, uint64_t ordinal);
+
+// Its first unfinished operation that can run on the GPU, or null.
+const format::Launch* frontier_of(const format::Stream& stream);
+
+bool has_finished(const format::Collective& collective);
+
+// The frames of a stack to show, innermost first. For Python that is one, the job's own where there is any. Without
+// symbols a native program's frames cannot be told from those of a CUDA runtime linked into it, so there are several.
+struct ShownFrames {
+  explicit ShownFrames(format::Site site);
+
+  static constexpr size_t kMost = 6;
+  const format::Frame* frames[kMost]{};
+  size_t count = 0;
+};
+
+// The module of a native frame, or null.
+const format::Module* module_of(const format::Frame& frame);
+
+}  // namespace ncclguard::incident

@@ -1,0 +1,39 @@
+// The loaded programs and libraries, read without the loader's lock, which a crash may find held for good.
+// Another thread's dlclose can make this fault, so call it through survive().
+#pragma once
+
+#include <link.h>
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+namespace ncclguard::incident {
+
+class LoadedObject {
+ public:
+  static std::optional<LoadedObject> holding(uintptr_t address);
+
+  // Without its folder; "" for the program.
+  std::string_view file_name() const;
+
+  // A symbol that it exports, or null.
+  void* symbol(std::string_view name) const;
+
+  // Puts it into the journal, unless it is there.
+  void record() const;
+
+ private:
+  using Segment = ElfW(Phdr);
+
+  explicit LoadedObject(const link_map& map);
+  const Segment* segment_holding(uintptr_t address) const;
+  const void* dynamic_table(ElfW(Sxword) tag) const;
+
+  const link_map* map_;
+  std::span<const Segment> segments_;
+  const Segment* found_ = nullptr;  // the one that it was asked for by
+};
+
+}  // namespace ncclguard::incident

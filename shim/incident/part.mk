@@ -1,0 +1,14 @@
+# The crash path runs in signal handlers, in a process whose heap and locks may be broken. Its objects may call each
+# other and what crash_path.imports lists, and nothing else; the shim does not link otherwise.
+CRASH_PATH_SOURCES := $(filter-out %/threads.cpp,$(wildcard $(patsubst %,shim/%/*.cpp,safe options journal incident)))
+CRASH_PATH_IMPORTS := shim/incident/crash_path.imports
+
+$(OBJ)/shim/crash_path.ok: $(CRASH_PATH_SOURCES:%.cpp=$(OBJ)/%.o) $(CRASH_PATH_IMPORTS)
+	@shim/incident/check-imports $(CRASH_PATH_IMPORTS) $(filter %.o,$^)
+	@touch $@
+
+$(SHIM): $(OBJ)/shim/crash_path.ok
+
+# The job's signal handlers run above these frames, and may throw or end their thread. Without clean-up code, the job's
+# unwinder passes through them and never meets the shim's private one.
+$(patsubst %,$(OBJ)/shim/%.o,incident/signals incident/termination hooks/process): override CXXFLAGS += -fno-exceptions

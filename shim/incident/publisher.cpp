@@ -1,0 +1,155 @@
+#include "incident/publisher.h"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "incident/announce.h"
+#include "incident/files.h"
+#include "incident/handler.h"
+#include "incident/housekeeping.h"
+#include "incident/identity.h"
+#include "incident/mirror.h"
+#include "incident/program.h"
+#include "incident/pruner.h"
+#include "incident/raising.h"
+#include "incident/table.h"
+#include "journal/snapshot.h"
+#include "journal/storage.h"
+#include "options/options.h"
+
+namespace ncclguard::incident {
+namespace {
+
+using format::Ending;
+
+constexpr uint64_t kHeartbeat = 100 * safe::kMillisecond;
+constexpr uint64_t kHandlerPoll = 10 * safe::kMillisecond;
+constexpr uint64_t kCallbackPatience = 2 * safe::kSecond;
+constexpr uint64_t kDiskPatience = 10 * safe::kSecond;
+constexpr uint64_t kNetworkPatience = 5 * safe::kSecond;
+
+std::atomic<Events> g_events{0};
+std::atomic<bool> g_files_wanted{false};
+std::atomic<bool> g_files_written{false};
+std::atomic<bool> g_closing{false};
+
+// The publisher's own.
+constinit DossierFiles g_files;
+uint64_t g_saved_digest = 0;  // 0 until files were first wanted
+uint64_t g_next_check = 0;
+bool g_was_in_place = false;
+
+void save_files() {
+  g_saved_digest = evidence_digest();
+  const journal::Folder& local = journal::local_folder();
+  if (local.created()) {
+    const bool with_journal = !journal::journal_in_place();
+    const safe::Fd folder = local.open();
+    g_files_written = folder && g_files.save_state(folder) && g_files.save_evidence(folder, with_journal);
+    if (!g_files_written) warn_unwritable(local);
+  }
+  mirror_evidence();
+}
+
+// Other threads may go on writing to the mapping, which no longer has a name.
+void close_journal() {
+  const journal::Folder& local = journal::local_folder();
+  if (!local.created()) return;
+  if (exited_cleanly()) {
+    journal::save_copy(local.open(), journal::Extent::kTail);
+  } else if (!journal::journal_in_place()) {
+    journal::save_copy(local.open(), journal::Extent::kWhole);
+  }
+  g_was_in_place = false;
+}
+
+// A signal that nobody catches would give a dying process another status.
+void notify(Events events) {
+  const int signal = options::get().notify_signal;
+  struct sigaction action {};
+  if (signal == 0 || sigaction(signal, nullptr, &action) != 0) return;
+  const bool ending = safe::load(journal::process().ending) != Ending::kNone || (events & kAbortEvent) != 0;
+  if (!ending || action.sa_handler != SIG_DFL) syscall(SYS_kill, getpid(), signal);
+}
+
+void check_journal_file() {
+  if (!std::exchange(g_was_in_place, journal::journal_in_place()) || g_was_in_place) return;
+  safe::Buffer<1024> message;
+  message << "the journal under " << journal::local_folder().root()
+          << " was removed or damaged; it is written again at an incident and at exit";
+  journal::warn_about_storage(message.view());
+}
+
+void look_for_late_evidence() {
+  if (g_saved_digest == 0 || raise_in_progress()) return;
+  announce_late_evidence();
+  if (g_saved_digest != evidence_digest()) save_files();
+}
+
+uint64_t publish_pending() {
+  safe::store(journal::process().alive, safe::now());
+  const Events events = g_events.exchange(0);
+  if (g_files_wanted.exchange(false) || events != 0) {
+    housekeeper().finish(kCallbackPatience);
+    save_files();
+  }
+  tend_handlers(events);
+  call_back(events);
+  if (events != 0) notify(events);
+
+  look_for_late_evidence();
+  if (g_closing.exchange(false)) close_journal();
+  if (safe::time_until(g_next_check) == 0) {
+    g_next_check = safe::deadline_in(safe::kSecond);
+    record_vital_signs();
+    forget_survived_signal();
+    check_journal_file();
+  }
+  return kHeartbeat;
+}
+
+constinit safe::Worker g_publisher(publish_pending);
+
+}  // namespace
+
+void start_publisher() {
+  g_was_in_place = journal::journal_in_place();
+  g_publisher.start("ncclguard-post");
+}
+
+void publish(const format::Incident& incident, bool tell) {
+  if (tell) g_events |= event_of(incident.kind);
+  g_files_wanted = true;
+  g_publisher.request();
+}
+
+void finish_publishing() {
+  const format::Process& self = journal::process();
+  const bool failed = safe::load(self.ending) != Ending::kExited || safe::load(self.status) != 0;
+  wait_for_raises(kCallbackPatience);
+  // An incident's files say how the process ended, too.
+  if (newest_incident_seq() != 0) g_files_wanted = true;
+  g_closing = true;
+  const bool answers = g_publisher.run_round(kDiskPatience);
+
+  const uint64_t deadline = safe::deadline_in(options::get().handler_timeout_ns);
+  if (failed) mirror_evidence();
+  flush_mirror(kNetworkPatience);
+  while (answers && handlers_busy() && safe::time_until(deadline) != 0) {
+    safe::sleep_until(safe::deadline_in(kHandlerPoll));
+    g_publisher.run_round(safe::time_until(deadline));
+  }
+  kill_handlers();
+  wait_for_callback(safe::time_until(deadline));
+  finish_pruning();
+}
+
+bool write_dossier() {
+  g_files_wanted = true;
+  const bool local = g_publisher.run_round(kDiskPatience) && g_files_written;
+  return flush_mirror(kNetworkPatience) || local;
+}
+
+}  // namespace ncclguard::incident

@@ -1,0 +1,23 @@
+// Carries incidents out of the process: the dossier's files, the handler, the callback and the notify signal.
+// A thread of its own does it, so that neither a slow disk nor a broken stack holds up the thread that noticed.
+// Signal-safe except for start_publisher.
+#pragma once
+
+#include <cstdint>
+
+#include "ncclguard/format/incidents.h"
+
+namespace ncclguard::incident {
+
+void start_publisher();
+
+// Has the files written and, with `tell`, the world told. Does not wait.
+void publish(const format::Incident& incident, bool tell);
+
+// Waits, for a bounded time, until the dossier is complete and handlers and the callback are done.
+void finish_publishing();
+
+// Writes every file now. False if none could be.
+bool write_dossier();
+
+}  // namespace ncclguard::incident

@@ -1,0 +1,179 @@
+#include "incident/rescue.h"
+
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "incident/announce.h"
+#include "incident/death.h"
+#include "incident/incident.h"
+#include "incident/objects.h"
+#include "incident/publisher.h"
+#include "incident/python.h"
+#include "incident/survive.h"
+#include "incident/table.h"
+#include "options/options.h"
+#include "safe/lock.h"
+#include "safe/worker.h"
+#include "safe/writer.h"
+
+// pthread_exit unwinds the stack, and unwinding through std::terminate would abort again. This frame claims to be the
+// outermost, so the unwinding stops here; the thread's destructors still run, and it can be joined.
+extern "C" [[noreturn]] void ncclguard_end_thread();
+asm(R"(
+  .pushsection .text
+  .p2align 4
+  .type ncclguard_end_thread, %function
+ncclguard_end_thread:
+  .cfi_startproc
+)"
+#if defined(__x86_64__)
+    R"(
+  .cfi_undefined rip
+  and $-16, %rsp
+  xor %edi, %edi
+  call pthread_exit@PLT
+  ud2
+)"
+#elif defined(__aarch64__)
+    R"(
+  .cfi_undefined x30
+  mov x0, #0
+  bl pthread_exit
+  brk #0
+)"
+#else
+#error "ncclguard supports x86-64 and AArch64"
+#endif
+    R"(
+  .cfi_endproc
+  .size ncclguard_end_thread, . - ncclguard_end_thread
+  .popsection
+)");
+
+namespace ncclguard::incident {
+namespace {
+
+using format::Ending;
+
+constexpr uint64_t kExitTime = 30 * safe::kSecond;
+constexpr uint64_t kReminder = 60 * safe::kSecond;
+
+safe::LockWord g_lock{0};
+std::atomic<uint64_t> g_rescued_at{0};
+std::atomic<format::Incident*> g_first_rescue{nullptr};
+std::atomic<bool> g_told{false};
+
+// The grace thread's own.
+uint64_t g_exit_deadline = safe::kForever;
+uint64_t g_reminders = 0;
+
+bool is_main_thread() { return safe::thread_id() == static_cast<uint32_t>(getpid()); }
+
+bool mentions(std::string_view text, std::string_view lower_case) {
+  for (; text.size() >= lower_case.size(); text.remove_prefix(1)) {
+    if (settings::is_keyword({text.data(), lower_case.size()}, lower_case)) return true;
+  }
+  return false;
+}
+
+// Before PyTorch named its threads, the monitor is known by a stack that holds nothing but its own LOG(FATAL).
+bool is_fatal_log_of_a_process_group(const CrashScene& scene) {
+  bool matches = false;
+  survive([&] {
+    bool in_process_group = false;
+    for (const uintptr_t& address : scene.frames()) {
+      const auto object = LoadedObject::holding(address - 1);
+      const std::string_view file = object ? object->file_name() : "";
+      const bool logger = file == "libc10.so";
+      const bool group = file == "libtorch_cuda.so";
+      const bool thread_start =
+          file.starts_with("libstdc++") || file.starts_with("libc.") || file.starts_with("libpthread");
+      if (&address == scene.frames().data() ? !logger : !(logger || group || thread_start)) return;
+      in_process_group = in_process_group || group;
+    }
+    matches = in_process_group;
+  });
+  return matches;
+}
+
+void remind(uint64_t held) {
+  if (held / kReminder == g_reminders) return;
+  g_reminders = held / kReminder;
+  safe::Buffer<160> words;
+  say((words << "still holding this failed rank after " << g_reminders << " min; its GPU cannot be used").view());
+}
+
+// Python joins PyTorch's threads while it finalises, before any exit call, and may never get past that.
+uint64_t count_grace() {
+  const uint64_t grace = options::get().grace_ns;
+  const uint64_t held = safe::now() - g_rescued_at;
+  const Ending ending = safe::load(journal::process().ending);
+  if (grace != safe::kForever) {
+    if (held >= grace) end_rescued_process("the grace period is over");
+    return grace - held;
+  }
+  const bool exiting = ending == Ending::kExiting || ending == Ending::kExited || python_is_finalizing();
+  if (exiting && g_exit_deadline == safe::kForever) g_exit_deadline = safe::deadline_in(kExitTime);
+  if (safe::time_until(g_exit_deadline) == 0) end_rescued_process("its exit has hung");
+  remind(held);
+  return safe::kSecond;
+}
+
+constinit safe::Worker g_grace(count_grace);
+
+void say_what_follows() {
+  const uint64_t grace = options::get().grace_ns;
+  safe::Buffer<200> words;
+  words << "ended PyTorch's watchdog in place of the process, which may run on ";
+  if (grace == safe::kForever) {
+    words << "without limit";
+  } else {
+    words << "for " << (grace + safe::kSecond / 2) / safe::kSecond << " s";
+  }
+  say((words << " to save what it has on the host (NCCLGUARD_GRACE)").view());
+}
+
+}  // namespace
+
+bool is_watchdog_rethrow(const Exception& exception) {
+  return !is_main_thread() && sticky_error_seen() && exception.uncaught &&
+         exception.type == "N3c1016DistBackendErrorE" &&
+         mentions(exception.text, "watchdog thread terminated with exception") &&
+         (mentions(exception.text, "cuda error") || mentions(exception.text, "cuda driver error"));
+}
+
+bool is_bereaved_monitor(const CrashScene& scene) {
+  if (!rescued() || is_main_thread() || !scene.exception().type.empty()) return false;
+  char name[16]{};
+  prctl(PR_GET_NAME, name);
+  const std::string_view thread = safe::field_text(name);
+  return thread == "pt_nccl_heartbt" || (!thread.starts_with("pt_") && is_fatal_log_of_a_process_group(scene));
+}
+
+bool begin_grace() {
+  const safe::TimedLock lock(g_lock, safe::kForever);
+  if (rescued()) return true;
+  g_rescued_at = safe::now();
+  if (!g_grace.start("ncclguard-grace")) g_rescued_at = 0;
+  return rescued();
+}
+
+bool rescued() { return g_rescued_at != 0; }
+
+void retire_watchdog(format::Incident abort) {
+  abort.flags |= format::kRescued;
+  const bool first = !g_told.exchange(true);
+  if (format::Incident* recorded = record(abort)) {
+    if (first) g_first_rescue = recorded;
+    publish(*recorded, first);
+  }
+  if (first) say_what_follows();
+  ncclguard_end_thread();
+}
+
+void retire_monitor() {
+  if (format::Incident* rescue = g_first_rescue) safe::add(rescue->repeats);
+  ncclguard_end_thread();
+}
+
+}  // namespace ncclguard::incident

@@ -1,0 +1,77 @@
+#include "journal/mapping.h"
+
+#include <sys/mman.h>
+
+#include "journal/journal.h"
+
+namespace ncclguard::journal {
+namespace {
+
+constexpr uint64_t kCacheLine = 64;
+constexpr int kReadWrite = PROT_READ | PROT_WRITE;
+
+constexpr format::Header lay_out() {
+  format::Header header{format::kMagic, format::kVersion, sizeof(format::Header), sizeof(format::Header)};
+  for (const SectionPlan& plan : kPlan) {
+    format::Section& section = header.sections[static_cast<size_t>(plan.kind)];
+    section = {plan.kind, plan.record_size, header.file_size, plan.capacity};
+    if (plan.capacity == 1) section.claimed = 1;
+    if (plan.kind == format::SectionKind::kText) section.claimed = sizeof(uint32_t);  // offset 0 means no text
+    header.file_size += (plan.capacity * plan.record_size + kCacheLine - 1) / kCacheLine * kCacheLine;
+  }
+  return header;
+}
+
+constexpr format::Header kEmpty = lay_out();
+static_assert(kEmpty.file_size <= 16 << 20);
+
+format::Header* make_empty() {
+  void* memory = mmap(nullptr, kEmpty.file_size, kReadWrite, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (memory == MAP_FAILED) return nullptr;
+  return static_cast<format::Header*>(std::memcpy(memory, &kEmpty, sizeof kEmpty));
+}
+
+// One step, so that a thread in the middle of a record never meets a hole.
+bool take_place(void* memory) {
+  return mremap(memory, kEmpty.file_size, kEmpty.file_size, MREMAP_MAYMOVE | MREMAP_FIXED, g_header) != MAP_FAILED;
+}
+
+}  // namespace
+
+bool map_memory() {
+  g_header = make_empty();
+  return g_header != nullptr;
+}
+
+bool move_to_file(const safe::Fd& file) {
+  if (!safe::reserve(file, kEmpty.file_size)) return false;
+  const auto* bytes = reinterpret_cast<const char*>(g_header);
+  for (const format::Section& section : g_header->sections) {
+    const std::string_view used(bytes + section.offset, section.claimed * section.record_size);
+    if (!safe::write_at(file, used, section.offset)) return false;
+  }
+  if (!safe::write_at(file, {bytes, sizeof kEmpty}, 0)) return false;
+  void* mapped = mmap(nullptr, kEmpty.file_size, kReadWrite, MAP_SHARED, file.get(), 0);
+  return mapped != MAP_FAILED && take_place(mapped);
+}
+
+void detach() {
+  if (format::Header* memory = make_empty()) take_place(memory);
+}
+
+void detach_and_seal() {
+  format::Header* memory = make_empty();
+  if (memory == nullptr) return;
+  for (const SectionPlan& plan : kPlan) {
+    if (plan.ring || plan.kind == format::SectionKind::kIncidents) continue;
+    const uint64_t left = plan.kind == format::SectionKind::kText ? kIncidentReserve : 0;
+    memory->sections[static_cast<size_t>(plan.kind)].claimed = plan.capacity - left;
+  }
+  take_place(memory);
+}
+
+bool holds_address(const void* address) {
+  return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(g_header) < kEmpty.file_size;
+}
+
+}  // namespace ncclguard::journal

@@ -1,0 +1,23 @@
+// The names of a dossier's folders. Signal-safe.
+#pragma once
+
+#include <string_view>
+
+#include "ncclguard/format/process.h"
+#include "safe/writer.h"
+
+namespace ncclguard::journal {
+
+inline constexpr std::string_view kUnlabelledJob = "local";
+inline constexpr std::string_view kWarningMarker = ".warned-";  // the start of a file's name in a job's folder
+
+void write_job_name(safe::Writer& out, const format::Process& process);
+
+// Such as 20260131T235959Z-node05-r3-p4121.
+void write_process_name(safe::Writer& out, const format::Process& process);
+bool is_process_name(std::string_view name);
+
+// Such as 20260131T235959Z.
+void write_utc(safe::Writer& out, uint64_t wall_time);
+
+}  // namespace ncclguard::journal

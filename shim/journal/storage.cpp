@@ -1,0 +1,198 @@
+#include "journal/storage.h"
+
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "journal/journal.h"
+#include "journal/mapping.h"
+#include "journal/naming.h"
+#include "ncclguard/fnv1a.h"
+#include "options/environment.h"
+#include "options/options.h"
+#include "safe/system.h"
+
+namespace ncclguard::journal {
+namespace {
+
+using Path = safe::Buffer<settings::kLongestText + 64>;
+
+// NFS, SMB, CIFS, SMB2, Lustre, GPFS, BeeGFS, CephFS, PanFS, WekaFS, AFS (two), 9P, OCFS2, GFS2, OrangeFS and FUSE.
+constexpr uint32_t kNetworkTypes[] = {0x6969,     0x517b,     0xff534d42, 0xfe534d42, 0x0bd00bd0, 0x47504653,
+                                      0x19830326, 0x00c36400, 0xaad7aaea, 0x18031977, 0x5346414f, 0x6b414653,
+                                      0x01021997, 0x7461636f, 0x01161970, 0x20030528, 0x65735546};
+
+// Ranks of one launch start within this time of each other.
+constexpr int64_t kLaunchSeconds = 600;
+
+constinit Folder g_chosen;
+constinit Folder g_local;
+bool g_mirrored = false;
+std::atomic<ino_t> g_journal_inode{0};
+std::atomic<bool> g_warned{false};
+
+bool on_network(const safe::Fd& folder) {
+  struct statfs system {};
+  return fstatfs(folder.get(), &system) == 0 &&
+         std::count(std::begin(kNetworkTypes), std::end(kNetworkTypes), static_cast<uint32_t>(system.f_type)) != 0;
+}
+
+bool create(Folder& folder) {
+  safe::Buffer<NAME_MAX> job;
+  safe::Buffer<NAME_MAX> name;
+  write_job_name(job, process());
+  write_process_name(name, process());
+  return folder.create(job.view(), name.view());
+}
+
+// It gets its name once it is whole. The lock tells pruning that the process lives, and the mapping holds that lock
+// after the descriptor is closed.
+bool create_journal(const safe::Fd& folder) {
+  Replacement journal(folder, format::kJournalFile);
+  const safe::Fd& file = journal.file();
+  if (!file) return false;
+  flock(file.get(), LOCK_SH);
+  struct stat status {};
+  if (fstat(file.get(), &status) != 0 || !move_to_file(file) || !journal.commit()) return false;
+  g_journal_inode = status.st_ino;
+  return true;
+}
+
+bool settle_in(std::string_view root, Folder::Root kind, bool live) {
+  g_local.set_root(root, kind);
+  if (!create(g_local)) return false;
+  if (!live || create_journal(g_local.open())) return true;
+  g_local.remove_if_empty();
+  return false;
+}
+
+// Somebody else may have taken the usual name, and TMPDIR may itself be on the network.
+bool settle_in_temporary(bool live) {
+  for (const std::string_view base : {options::variable("TMPDIR"), std::string_view("/tmp")}) {
+    if (base.empty()) continue;
+    Path root;
+    root << base;
+    const safe::Fd parent = safe::open_at(AT_FDCWD, root.c_str(), O_PATH | O_DIRECTORY);
+    if (parent && on_network(parent)) continue;
+    root << "/ncclguard-" << geteuid();
+    if (settle_in(root.view(), Folder::Root::kTemporary, live)) return true;
+    if (errno != EPERM && errno != ENOTDIR && errno != ELOOP) continue;
+    root << '-' << safe::hex(safe::wall_time());
+    if (settle_in(root.view(), Folder::Root::kTemporary, live)) return true;
+  }
+  return false;
+}
+
+void explain_fallback(std::string_view root, Probe why) {
+  safe::Buffer<1024> message;
+  if (why.reach == Reach::kSilent) {
+    message << root << " does not answer";
+  } else {
+    message << "cannot write to " << root << " (" << safe::Error{why.error} << ')';
+  }
+  if (g_local.created()) {
+    message << "; dossiers go to " << g_local.root();
+  } else {
+    message << "; incidents go to stderr alone";
+  }
+  warn_about_storage(message.view());
+}
+
+// The first rank to meet a message leaves its number in a file, and is the one to say it in a rerun too.
+bool falls_to_this_rank(std::string_view message) {
+  const format::Process& self = process();
+  if (safe::load(self.rank) < 0 || !g_local.created()) return true;
+  safe::Buffer<32> name;
+  name << kWarningMarker << safe::hex(fnv1a(message, fnv1a(text(self.node))));
+  const safe::Fd marker =
+      safe::open_at(g_local.open_job().get(), name.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW, options::get().file_mode);
+  struct stat status {};
+  if (!marker || fstat(marker.get(), &status) != 0) return true;
+  if (flock(marker.get(), LOCK_EX | LOCK_NB) != 0) return errno != EWOULDBLOCK;
+
+  safe::Buffer<16> rank;
+  rank << safe::padded(static_cast<uint64_t>(safe::load(self.rank)), 10);
+  char buffer[16];
+  const std::string_view speaker = safe::read_at(marker, buffer);
+  fstat(marker.get(), &status);
+  const bool recent = static_cast<int64_t>(safe::wall_time() / safe::kSecond) - status.st_mtime < kLaunchSeconds;
+  if (recent && !speaker.empty() && speaker != rank.view()) return false;
+  safe::write_at(marker, rank.view(), 0);
+  return true;
+}
+
+}  // namespace
+
+void choose_root() {
+  Path root;
+  const std::string_view state = options::variable("XDG_STATE_HOME");
+  const std::string_view home = options::variable("HOME");
+  if (!options::get().dir.empty()) {
+    root << options::get().dir;
+  } else if (state.starts_with('/')) {
+    root << state << "/ncclguard";
+  } else if (!home.empty()) {
+    root << home << "/.local/state/ncclguard";
+  }
+  if (root.size() != 0) g_chosen.set_root(root.view(), Folder::Root::kChosen);
+}
+
+Probe probe_chosen_root() {
+  if (g_chosen.root().empty()) return {Reach::kUnset};
+  const safe::Fd root = g_chosen.open_root();
+  if (!root) return {Reach::kFailed, errno};
+  return {on_network(root) ? Reach::kNetwork : Reach::kLocal};
+}
+
+void open_storage(Probe chosen, bool live) {
+  const std::string_view local_dir = options::get().local_dir;
+  const bool usable = chosen.reach != Reach::kFailed && chosen.reach != Reach::kUnset;
+  Probe local{Reach::kLocal};
+  if (!local_dir.empty() && !settle_in(local_dir, Folder::Root::kChosen, live)) local = {Reach::kFailed, errno};
+  if (!g_local.created() && chosen.reach == Reach::kLocal && !settle_in(g_chosen.root(), Folder::Root::kChosen, live)) {
+    chosen = {Reach::kFailed, errno};
+  }
+  if (!g_local.created() && !settle_in_temporary(live) && chosen.reach == Reach::kUnset) {
+    explain_fallback("a temporary folder", {Reach::kFailed, errno});
+  }
+  // A disk too full for a journal may still take the far smaller copy that an incident leaves.
+  g_mirrored = usable && (!g_local.created() || g_local.root() != g_chosen.root());
+
+  if (local.reach == Reach::kFailed) explain_fallback(local_dir, local);
+  if (chosen.reach == Reach::kFailed || chosen.reach == Reach::kSilent) explain_fallback(g_chosen.root(), chosen);
+}
+
+const Folder& local_folder() { return g_local; }
+const char* folder() { return g_local.path(); }
+
+const Folder* mirror_folder() { return g_mirrored ? &g_chosen : nullptr; }
+bool create_mirror() { return g_chosen.created() || create(g_chosen); }
+
+bool journal_in_place() {
+  if (g_journal_inode == 0) return false;
+  const safe::Fd folder = safe::open_at(AT_FDCWD, g_local.path(), O_PATH | O_DIRECTORY);
+  if (!folder && (errno == EMFILE || errno == ENFILE)) return true;
+  struct stat status {};
+  return fstatat(folder.get(), format::kJournalFile, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+         status.st_ino == g_journal_inode;
+}
+
+bool abandon_file() {
+  if (g_journal_inode.exchange(0) == 0) return false;
+  detach_and_seal();
+  return true;
+}
+
+void warn_once_per_node(std::string_view message) {
+  if (options::get().log != options::Log::kOff && falls_to_this_rank(message)) options::warn(message);
+}
+
+void warn_about_storage(std::string_view message) {
+  if (!g_warned.exchange(true)) warn_once_per_node(message);
+}
+
+}  // namespace ncclguard::journal

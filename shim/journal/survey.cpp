@@ -1,0 +1,142 @@
+#include "journal/survey.h"
+
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "journal/journal.h"
+#include "journal/naming.h"
+#include "ncclguard/fnv1a.h"
+#include "ncclguard/format.h"
+#include "safe/system.h"
+
+namespace ncclguard::journal {
+namespace {
+
+constexpr auto kSecond = static_cast<int64_t>(safe::kSecond);
+constexpr uint64_t kBlockBytes = 512;
+
+// A folder on a network is refreshed twice a minute, by a host with another clock.
+constexpr int64_t kLongestSilence = 600 * kSecond;
+
+int64_t modified(const struct stat& status) { return status.st_mtim.tv_sec * kSecond + status.st_mtim.tv_nsec; }
+bool is_recent(int64_t time) { return static_cast<int64_t>(safe::wall_time()) - time < kLongestSilence; }
+
+safe::Fd open_file(const safe::Fd& folder, const char* name) {
+  return safe::open_at(folder.get(), name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+}
+
+template <class Value>
+bool read_value(const safe::Fd& file, Value& value, uint64_t offset) {
+  return safe::read_at(file, {reinterpret_cast<char*>(&value), sizeof value}, offset).size() == sizeof value;
+}
+
+uint64_t hash_text(const safe::Fd& file, const format::Header& header, format::Text id, uint64_t so_far) {
+  const uint64_t offset = header.sections[static_cast<size_t>(format::SectionKind::kText)].offset + id;
+  uint32_t length = 0;
+  char text[256];
+  if (id == 0 || !read_value(file, length, offset)) return so_far;
+  return fnv1a(safe::read_at(file, {text, std::min<size_t>(length, sizeof text)}, offset + sizeof length), so_far);
+}
+
+// Some file systems refuse the lock, and some keep it within one machine. There only the heartbeat tells.
+bool is_being_written(const safe::Fd& file, const format::Header& header, const format::Process& writer,
+                      int64_t alive) {
+  const bool taken = flock(file.get(), LOCK_EX | LOCK_NB) == 0;
+  if (!taken && errno == EWOULDBLOCK) return true;
+  const bool same_machine = hash_text(file, header, writer.boot_id, fnv1a("")) == fnv1a(text(process().boot_id));
+  const bool unfinished = writer.ending == format::Ending::kNone || writer.ending == format::Ending::kExiting;
+  return !(taken && same_machine) && unfinished && is_recent(alive);
+}
+
+bool read_journal(const safe::Fd& folder, Dossier& dossier) {
+  const safe::Fd file = open_file(folder, format::kJournalFile);
+  format::Header header{};
+  format::Process process{};
+  if (!read_value(file, header, 0) || header.magic != format::kMagic ||
+      !read_value(file, process, header.sections[static_cast<size_t>(format::SectionKind::kProcess)].offset)) {
+    return false;
+  }
+  const auto wall = [&](format::Nanos time) {
+    return static_cast<int64_t>(time + static_cast<uint64_t>(process.wall_offset_ns));
+  };
+  dossier.started = wall(process.started);
+  dossier.ended = wall(std::max(process.alive, process.ended));
+  // A program may answer a failure by starting itself again.
+  const bool had_incident = header.sections[static_cast<size_t>(format::SectionKind::kIncidents)].claimed != 0;
+  dossier.clean =
+      (process.flags & format::kCompacted) != 0 || ((process.flags & format::kReplaced) != 0 && !had_incident);
+  if (process.job == 0)
+    dossier.workload = hash_text(file, header, process.directory, hash_text(file, header, process.program, 0));
+  dossier.live = is_being_written(file, header, process, dossier.ended) ||
+                 ((process.flags & format::kSnapshot) != 0 && dossier.live);
+  return true;
+}
+
+// ".FILE.TID", unlike an editor's ".FILE.swp".
+bool is_draft_of(std::string_view file, std::string_view name) {
+  const size_t dot = file.size() + 1;
+  return name.starts_with('.') && name.find(file) == 1 && name.rfind('.') == dot &&
+         name.find_last_not_of("0123456789") == dot;
+}
+
+int64_t number_after(std::string_view json, std::string_view key) {
+  const size_t at = json.find(key);
+  json.remove_prefix(at == std::string_view::npos ? json.size() : at + key.size());
+  return safe::leading_number(json).value_or(0);
+}
+
+void read_state(const safe::Fd& folder, Dossier& dossier) {
+  char head[256];
+  const std::string_view json = safe::read_at(open_file(folder, format::kStateFile), head);
+  if (json.empty()) return;
+  dossier.started = static_cast<int64_t>(static_cast<uint64_t>(number_after(json, "\"started\":")) +
+                                         static_cast<uint64_t>(number_after(json, "\"wall_offset_ns\":")));
+  dossier.clean = json.find("\"clean\":true") != std::string_view::npos;
+  dossier.live = dossier.live && !dossier.clean;
+}
+
+}  // namespace
+
+Listing::Listing(const safe::Fd& parent, const char* name)
+    : folder_(safe::open_at(parent.get(), name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW)) {}
+
+const char* Listing::next() {
+  for (;;) {
+    if (at_ >= size_) {
+      at_ = 0;
+      size_ = syscall(SYS_getdents64, folder_.get(), entries_, sizeof entries_);
+      if (size_ <= 0) return nullptr;
+    }
+    const auto* entry = reinterpret_cast<const dirent64*>(entries_ + at_);
+    at_ += entry->d_reclen;
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") return entry->d_name;
+  }
+}
+
+bool is_dossier_file(std::string_view name) {
+  for (const std::string_view file : {format::kJournalFile, format::kSummaryFile, format::kStateFile, "gpu.core"}) {
+    if (name == file || is_draft_of(file, name)) return true;
+  }
+  return false;
+}
+
+std::optional<Dossier> survey(const safe::Fd& job, const char* name) {
+  if (!is_process_name(name)) return std::nullopt;
+  Listing files(job, name);
+  struct stat status {};
+  if (fstat(files.folder().get(), &status) != 0 || status.st_uid != geteuid()) return std::nullopt;
+  Dossier dossier{.started = modified(status), .ended = modified(status), .live = is_recent(modified(status))};
+  while (const char* file = files.next()) {
+    if (!is_dossier_file(file) || fstatat(files.folder().get(), file, &status, AT_SYMLINK_NOFOLLOW) != 0) continue;
+    dossier.bytes += static_cast<uint64_t>(status.st_blocks) * kBlockBytes;
+  }
+  if (!read_journal(files.folder(), dossier)) read_state(files.folder(), dossier);
+  return dossier;
+}
+
+}  // namespace ncclguard::journal

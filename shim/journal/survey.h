@@ -1,0 +1,44 @@
+// What pruning needs to know of the dossiers under a root. Signal-safe.
+#pragma once
+
+#include <dirent.h>
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "safe/files.h"
+
+namespace ncclguard::journal {
+
+// The names in a folder.
+class Listing {
+ public:
+  Listing(const safe::Fd& parent, const char* name);  // follows no link
+
+  const safe::Fd& folder() const { return folder_; }
+  const char* next();  // null at the end
+
+ private:
+  safe::Fd folder_;
+  alignas(dirent64) char entries_[4096];
+  long size_ = 0;
+  long at_ = 0;
+};
+
+// Whether the shim or the driver gives a file in a process's folder this name.
+bool is_dossier_file(std::string_view name);
+
+struct Dossier {
+  uint64_t workload;  // tells unlabelled jobs apart
+  int64_t started;    // wall time in nanoseconds
+  int64_t ended;
+  uint64_t bytes;
+  bool live;
+  bool clean;
+};
+
+// Nothing for a folder that is not one of this user's dossiers.
+std::optional<Dossier> survey(const safe::Fd& job, const char* name);
+
+}  // namespace ncclguard::journal

@@ -1,0 +1,96 @@
+// The driver calls that the shim makes for itself. They bypass every hook and leave the runtime's last error alone.
+#pragma once
+
+#include <cuda.h>
+
+#include <cstddef>
+
+namespace ncclguard::loader {
+
+// cuda.h turns each name into the symbol of its current signature, for the member and for the lookup alike.
+#define NCCLGUARD_DRIVER_CALLS(X) \
+  X(cuCtxGetCurrent)              \
+  X(cuCtxGetDevice)               \
+  X(cuCtxPopCurrent)              \
+  X(cuCtxPushCurrent)             \
+  X(cuDeviceGetAttribute)         \
+  X(cuDeviceGetName)              \
+  X(cuDeviceGetPCIBusId)          \
+  X(cuDeviceGetUuid)              \
+  X(cuDevicePrimaryCtxGetState)   \
+  X(cuDevicePrimaryCtxRelease)    \
+  X(cuDevicePrimaryCtxRetain)     \
+  X(cuDriverGetVersion)           \
+  X(cuEventCreate)                \
+  X(cuEventQuery)                 \
+  X(cuEventRecord)                \
+  X(cuGraphGetNodes)              \
+  X(cuGraphNodeGetType)           \
+  X(cuLaunchKernelEx)             \
+  X(cuMemAlloc)                   \
+  X(cuMemGetAddressRange)         \
+  X(cuMemHostGetDevicePointer)    \
+  X(cuMemHostRegister)            \
+  X(cuMemcpyDtoDAsync)            \
+  X(cuMemsetD32Async)             \
+  X(cuMemsetD8Async)              \
+  X(cuModuleGetFunction)          \
+  X(cuModuleLoadData)             \
+  X(cuStreamCreate)               \
+  X(cuStreamGetCtx)               \
+  X(cuStreamGetFlags)             \
+  X(cuStreamGetPriority)          \
+  X(cuStreamIsCapturing)          \
+  X(cuStreamQuery)                \
+  X(cuStreamSynchronize)          \
+  X(cuStreamWriteValue64)         \
+  X(cuThreadExchangeStreamCaptureMode)
+
+struct Driver {
+#define NCCLGUARD_MEMBER(name) decltype(&::name) name;
+  NCCLGUARD_DRIVER_CALLS(NCCLGUARD_MEMBER)
+#undef NCCLGUARD_MEMBER
+  CUresult (*capture_info)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode**, size_t*);
+
+  // Null in drivers before 12.3 or 12.4. In each pair the first takes a CUfunction, the second a CUkernel.
+  CUresult (*name_of[2])(const char**, void*);
+  CUresult (*parameter_of[2])(void*, size_t, size_t*, size_t*);
+  CUresult (*context_of_green)(CUcontext*, void*);
+
+  void* library;
+  bool simulated;
+};
+
+inline constexpr const char* kDriverLibrary = "libcuda.so.1";
+
+// Null until the job has loaded the driver, and for a driver that lacks one of the calls above.
+const Driver* find_driver();
+
+// Only after find_driver has succeeded.
+const Driver& driver();
+
+// Lets this thread allocate and query while another captures in global mode.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+// Makes a context current for a scope. Null leaves the current one.
+class CurrentContext {
+ public:
+  explicit CurrentContext(CUcontext context);
+  CurrentContext(const CurrentContext&) = delete;
+  CurrentContext& operator=(const CurrentContext&) = delete;
+  ~CurrentContext();
+
+ private:
+  bool pushed_ = false;
+};
+
+}  // namespace ncclguard::loader

@@ -1,0 +1,81 @@
+// The device memory that the job holds, and the record of what it gave up.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "ncclguard/format.h"
+
+namespace ncclguard::progress {
+
+class Graph;
+struct Context;
+
+enum class AllocationKind : uint8_t {
+  kPlain,
+  kPooled,  // stream-ordered
+  kMapped,  // a virtual memory mapping; a buffer may run on into an adjacent one
+};
+
+struct Allocation {
+  uint64_t base = 0;
+  uint64_t bytes = 0;  // as requested
+  AllocationKind kind = AllocationKind::kPlain;
+  const Context* context = nullptr;  // null for memory that outlives contexts
+  format::Site site = 0;
+  int device = -1;  // the current one when it was made
+
+  [[nodiscard]] uint64_t end() const { return base + bytes; }
+};
+
+void allocated(const Allocation& allocation);
+void allocation_failed(uint64_t bytes, int code, bool for_nccl);
+void allocations_destroyed(const Context& context);
+
+// The allocation that holds `address`. Adjacent mappings are joined up to `wanted_end`.
+std::optional<Allocation> find_allocation(uint64_t address, uint64_t wanted_end);
+
+// Whether a recent free or unmap covered the address.
+bool recently_freed(uint64_t address);
+
+// A graph's node was given these words. When memory that one points into is freed, the node is flagged.
+void note_graph_use(std::span<const uint64_t> words, const std::shared_ptr<Graph>& graph, uint32_t position);
+
+// While set, this thread's memory events happen on NCCL's behalf.
+inline thread_local bool t_in_nccl = false;
+
+// Takes allocations out of the table before the driver frees them, since another thread may be given the same
+// addresses at once. Unless `confirm` is called, they are put back.
+class Release {
+ public:
+  // Every allocation that starts within the range.
+  Release(uint64_t address, uint64_t bytes);
+  Release(const Release&) = delete;
+  Release& operator=(const Release&) = delete;
+  ~Release();
+
+  [[nodiscard]] format::Site site() const { return record_.site; }
+
+  void confirm(format::MemoryEvent event);
+  // For a free that is only being captured: each replay allocates the memory anew.
+  void confirm_silently();
+
+  struct GraphUse {
+    std::weak_ptr<Graph> graph;
+    uint32_t graph_id;
+    std::vector<uint32_t> positions;
+  };
+  struct Entry {
+    Allocation allocation;
+    std::vector<GraphUse> uses;
+  };
+
+ private:
+  format::Memory record_;
+  std::vector<Entry> entries_;
+};
+
+}  // namespace ncclguard::progress

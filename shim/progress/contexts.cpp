@@ -1,0 +1,163 @@
+#include "progress/contexts.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <cstring>
+
+#include "journal/journal.h"
+#include "loader/driver.h"
+#include "options/options.h"
+
+extern "C" const char ncclguard_marker_image[];
+
+namespace ncclguard::progress {
+namespace {
+
+using loader::driver;
+
+std::array<Context*, kMaxContexts> g_contexts;
+std::atomic<size_t> g_count{0};
+std::mutex g_setting_up;
+uint32_t g_last_id = 0;
+
+size_t stream_slots() { return journal::slots<format::Stream>().size(); }
+size_t lane_bytes() { return journal::slots<format::Graph>().size() * format::kGraphLanes * sizeof(uint64_t); }
+
+CUcontext active_primary(CUdevice device) {
+  unsigned flags = 0;
+  int active = 0;
+  CUcontext handle = nullptr;
+  if (driver().cuDevicePrimaryCtxGetState(device, &flags, &active) != CUDA_SUCCESS || active == 0) return nullptr;
+  if (driver().cuDevicePrimaryCtxRetain(&handle, device) != CUDA_SUCCESS) return nullptr;
+  driver().cuDevicePrimaryCtxRelease(device);
+  return handle;
+}
+
+bool single_connection() {
+  const char* connections = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+  return connections != nullptr && std::strtol(connections, nullptr, 10) == 1;
+}
+
+format::Text device_text(CUresult (*query)(char*, int, CUdevice), CUdevice device) {
+  std::array<char, 128> text{};
+  return query(text.data(), text.size() - 1, device) == CUDA_SUCCESS ? journal::intern(text.data()) : 0;
+}
+
+format::Context describe(CUdevice device) {
+  format::Context record{.id = ++g_last_id, .flags = single_connection() ? format::kSingleConnection : 0};
+  record.device = device;
+  int major = 0;
+  int minor = 0;
+  driver().cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
+  driver().cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+  record.compute_capability = major * 10 + minor;
+  CUuuid uuid{};
+  driver().cuDeviceGetUuid(&uuid, device);
+  std::memcpy(record.uuid, uuid.bytes, sizeof record.uuid);
+  record.name = device_text(driver().cuDeviceGetName, device);
+  record.pci = device_text(driver().cuDeviceGetPCIBusId, device);
+  driver().cuDriverGetVersion(&record.driver_version);
+  return record;
+}
+
+// A new slot, else that of the oldest destroyed context.
+Context* free_slot() {
+  if (g_count < kMaxContexts) {
+    if (auto* record = journal::claim<format::Context>()) {
+      auto* context = new Context;
+      context->index = g_count;
+      context->record = record;
+      g_contexts[context->index] = context;
+      g_count.store(context->index + 1, std::memory_order_release);
+      return context;
+    }
+  }
+  Context* oldest = nullptr;
+  for (Context* context : all_contexts()) {
+    if (context->handle == nullptr && (oldest == nullptr || context->id() < oldest->id())) oldest = context;
+  }
+  return oldest;
+}
+
+void prepare_marks(Context& context) {
+  context.marker = nullptr;
+  context.stream_writes = false;
+  const format::TagMode mode = options::get().tags;
+  if (mode == format::TagMode::kCollective) return;
+  if (context.marks.pin(stream_slots() * sizeof(uint64_t) + lane_bytes())) {
+    // With one connection, a stream write behind a running kernel holds up every other stream.
+    context.stream_writes = mode == format::TagMode::kExact || !context.single_connection();
+    context.lane_counters = allocate_zeroed(lane_bytes(), context.own_stream);
+    if (context.lane_counters != 0 && load_kernels(ncclguard_marker_image, {{"ncclguard_mark", &context.marker}})) {
+      return;
+    }
+  }
+  options::warn("could not set up progress markers on the GPU; a fault inside a graph will name the whole graph");
+}
+
+Context* set_up(CUcontext handle) {
+  const std::lock_guard lock(g_setting_up);
+  if (Context* known = known_context(handle)) return known;
+  const loader::RelaxedCapture relaxed;
+  const loader::CurrentContext current(handle);
+  CUdevice device = 0;
+  CUstream own_stream = nullptr;
+  if (driver().cuCtxGetDevice(&device) != CUDA_SUCCESS) return nullptr;
+  Context* context = free_slot();
+  if (context == nullptr || driver().cuStreamCreate(&own_stream, CU_STREAM_NON_BLOCKING) != CUDA_SUCCESS) {
+    return nullptr;
+  }
+
+  journal::commit(*context->record, describe(device), &format::Context::id);
+  if (driver().simulated) safe::set_bits(journal::process().flags, format::kSimulated);
+  context->primary = active_primary(device) == handle;
+  context->own_stream = own_stream;
+  context->own_word = allocate_zeroed(sizeof(uint32_t), own_stream);
+  context->default_stream = nullptr;
+  context->tags.forget();
+  context->abandoned = false;
+  context->fault_recorded = 0;
+  context->job_noticed = false;
+  prepare_marks(*context);
+  context->handle.store(handle, std::memory_order_release);
+  return context;
+}
+
+}  // namespace
+
+uint64_t* Context::lane_marks(size_t graph_slot) const {
+  return marks.host<uint64_t>() + stream_slots() + graph_slot * format::kGraphLanes;
+}
+
+std::span<Context* const> all_contexts() { return {g_contexts.data(), g_count.load(std::memory_order_acquire)}; }
+
+Context* known_context(CUcontext handle) {
+  if (handle == nullptr) return nullptr;
+  for (Context* context : all_contexts()) {
+    if (context->handle.load(std::memory_order_acquire) == handle) return context;
+  }
+  return nullptr;
+}
+
+Context* known_primary_context(CUdevice device) {
+  for (Context* context : all_contexts()) {
+    if (context->handle != nullptr && context->primary && context->record->device == device) return context;
+  }
+  return nullptr;
+}
+
+Context* context_of(CUcontext handle) {
+  Context* known = known_context(handle);
+  return known != nullptr || handle == nullptr ? known : set_up(handle);
+}
+
+Context* current_context() {
+  CUcontext handle = nullptr;
+  driver().cuCtxGetCurrent(&handle);
+  return context_of(handle);
+}
+
+Context* primary_context(CUdevice device) { return context_of(active_primary(device)); }
+
+}  // namespace ncclguard::progress

@@ -1,0 +1,62 @@
+// The job's CUDA contexts, each with what the shim keeps inside it.
+#pragma once
+
+#include <cuda.h>
+
+#include <atomic>
+#include <cstddef>
+#include <mutex>
+#include <span>
+
+#include "ncclguard/format.h"
+#include "progress/device_support.h"
+#include "progress/tag_pool.h"
+#include "safe/words.h"
+
+namespace ncclguard::progress {
+
+struct Stream;
+
+inline constexpr size_t kMaxContexts = 64;
+
+// Never freed: once its context is destroyed it may serve another, under a new id.
+struct Context {
+  std::atomic<CUcontext> handle{nullptr};  // null once destroyed
+  size_t index = 0;
+  format::Context* record = nullptr;
+  bool primary = false;
+
+  TagPool tags;
+  std::atomic<Stream*> default_stream{nullptr};
+  CUstream own_stream = nullptr;
+  CUdeviceptr own_word = 0;  // starts at 0; work on `own_stream` tells kernels through it how far it has got
+
+  PinnedMemory marks;  // a word per stream slot, then one per graph slot and lane
+  std::atomic<bool> stream_writes{false};
+  CUfunction marker = nullptr;
+  CUdeviceptr lane_counters = 0;
+
+  std::mutex polling;  // held during each poll
+  std::atomic<int> pauses{0};
+  std::atomic<format::Nanos> querying_since{0};  // while the poller is inside the driver
+  std::atomic<bool> abandoned{false};            // it faulted, or stopped answering: nothing more is added to it
+  std::atomic<uint32_t> fault_recorded{0};
+  std::atomic<bool> job_noticed{false};
+
+  [[nodiscard]] uint32_t id() const { return safe::load(record->id); }
+  [[nodiscard]] bool single_connection() const { return (safe::load(record->flags) & format::kSingleConnection) != 0; }
+  [[nodiscard]] uint64_t* stream_mark(size_t stream_slot) const { return marks.host<uint64_t>() + stream_slot; }
+  [[nodiscard]] uint64_t* lane_marks(size_t graph_slot) const;
+};
+
+// Sets a context up when it is first seen. Null for a null handle, and when the table is full.
+Context* context_of(CUcontext handle);
+Context* current_context();
+Context* primary_context(CUdevice device);  // only if it is active: the shim never creates one
+
+Context* known_context(CUcontext handle);
+Context* known_primary_context(CUdevice device);
+
+std::span<Context* const> all_contexts();
+
+}  // namespace ncclguard::progress

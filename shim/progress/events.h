@@ -1,0 +1,15 @@
+// What each of the job's own events stands for. A bounded cache: an event that has dropped out stands for nothing.
+#pragma once
+
+#include <cuda.h>
+
+#include "progress/streams.h"
+
+namespace ncclguard::progress {
+
+// An empty position forgets the event.
+void event_recorded(CUevent event, const Position& position);
+
+Position position_of(CUevent event);
+
+}  // namespace ncclguard::progress

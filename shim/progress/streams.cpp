@@ -1,0 +1,201 @@
+#include "progress/streams.h"
+
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "incident/incident.h"
+#include "journal/journal.h"
+#include "loader/driver.h"
+#include "progress/hash.h"
+#include "progress/lifetime.h"
+#include "safe/system.h"
+
+namespace ncclguard::progress {
+namespace {
+
+using loader::driver;
+
+constexpr unsigned kRecentBits = 10;
+
+struct Registry {
+  std::mutex mutex;
+  std::unordered_map<CUstream, Stream*> by_handle;
+  std::vector<Stream*> slots = std::vector<Stream*>(journal::slots<format::Stream>().size());
+  std::atomic<size_t> used{0};
+  size_t next_reuse = 0;
+  uint32_t last_id = 0;
+};
+
+// Spares the launch path the registry's lock. An entry counts only while its stream still has the handle.
+std::array<std::atomic<Stream*>, size_t{1} << kRecentBits> g_recent;
+
+bool destroyed(const Stream& stream) { return (safe::load(stream.record->flags) & format::kStreamDestroyed) != 0; }
+
+void retire(Registry& registry, Stream& stream) {
+  registry.by_handle.erase(stream.handle.exchange(nullptr));
+  safe::set_bits(stream.record->flags, format::kStreamDestroyed);
+}
+
+// This thread's default streams, by context slot.
+struct ThreadStreams {
+  std::array<Position, kMaxContexts> streams;
+
+  Stream* in(const Context& context) {
+    const Position& held = streams[context.index];
+    return held && held.stream->id() == held.stream_id && !destroyed(*held.stream) ? held.stream : nullptr;
+  }
+  ~ThreadStreams() {
+    if (!incident::armed()) return;
+    for (Context* context : all_contexts()) {
+      if (Stream* stream = in(*context)) safe::set_bits(stream->record->flags, format::kStreamDestroyed);
+    }
+  }
+};
+
+Stream* free_slot(Registry& registry) {
+  const size_t used = registry.used;
+  if (used < registry.slots.size()) {
+    auto* stream = new Stream;
+    stream->index = used;
+    stream->record = journal::claim<format::Stream>();
+    registry.slots[used] = stream;
+    registry.used.store(used + 1, std::memory_order_release);
+    return stream;
+  }
+  for (size_t tried = 0; tried < used; ++tried) {
+    Stream* stream = registry.slots[registry.next_reuse++ % used];
+    if (destroyed(*stream) && stream->popped == stream->pushed) return stream;
+  }
+  return nullptr;
+}
+
+// The caller holds the registry's lock.
+Stream* add(Registry& registry, Context& context, format::Stream record) {
+  Stream* stream = free_slot(registry);
+  if (stream == nullptr) return nullptr;
+  record.id = ++registry.last_id;
+  record.context = context.id();
+  journal::commit(*stream->record, record, &format::Stream::id);
+  stream->submissions = 0;
+  stream->newest_launch = 0;
+  stream->since_mark = 0;
+  stream->nccl_kernel = 0;
+  stream->awaited = 0;
+  if (context.marks.pinned()) safe::store(*context.stream_mark(stream->index), 0);
+  stream->context = &context;
+  return stream;
+}
+
+Stream* add_default(Context& context, CUstream handle) {
+  auto& registry = for_process<Registry>();
+  const std::lock_guard lock(registry.mutex);
+  const auto number = reinterpret_cast<uint64_t>(handle);
+  if (handle == CU_STREAM_LEGACY) {
+    if (context.default_stream == nullptr) {
+      context.default_stream = add(registry, context, {.handle = number, .flags = format::kDefaultStream});
+    }
+    return context.default_stream;
+  }
+  Stream* stream = add(registry, context, {.handle = number, .flags = format::kPerThreadStream});
+  if (stream != nullptr) for_thread<ThreadStreams>().streams[context.index] = {stream, stream->id()};
+  return stream;
+}
+
+Stream* add_created(CUstream handle) {
+  CUcontext owner = nullptr;
+  Context* context = driver().cuStreamGetCtx(handle, &owner) == CUDA_SUCCESS ? context_of(owner) : nullptr;
+  if (context == nullptr) return nullptr;
+  format::Stream record{.handle = reinterpret_cast<uint64_t>(handle)};
+  unsigned flags = 0;
+  driver().cuStreamGetFlags(handle, &flags);
+  driver().cuStreamGetPriority(handle, &record.priority);
+  if ((flags & CU_STREAM_NON_BLOCKING) != 0) record.flags = format::kNonBlockingStream;
+
+  auto& registry = for_process<Registry>();
+  const std::lock_guard lock(registry.mutex);
+  if (const auto raced = registry.by_handle.find(handle); raced != registry.by_handle.end()) return raced->second;
+  Stream* stream = add(registry, *context, record);
+  if (stream == nullptr) return nullptr;
+  stream->handle = handle;
+  registry.by_handle[handle] = stream;
+  return stream;
+}
+
+bool is_default(CUstream handle) { return handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD; }
+
+}  // namespace
+
+void Position::mark_finished() const {
+  if (stream == nullptr || finished()) return;
+  safe::raise_to(stream->record->finished, ordinal);
+  note_finished(launch, safe::now());
+}
+
+void note_finished(uint64_t launch, format::Nanos time) {
+  auto* record = journal::find<format::Launch>(launch);
+  if (record != nullptr && safe::load(record->seen_finished) == 0) safe::store(record->seen_finished, time);
+}
+
+Position end_of(Stream* stream) {
+  if (stream == nullptr) return {};
+  const uint64_t launch = stream->newest_launch.load(std::memory_order_acquire);
+  const uint64_t state = stream->submissions.load(std::memory_order_acquire);
+  if ((state & Stream::kSubmittersMask) != 0) return {};
+  return {stream, stream->id(), state >> Stream::kOrdinalShift, launch};
+}
+
+Stream* known_stream(CUstream handle) {
+  if (is_default(handle)) {
+    CUcontext current = nullptr;
+    driver().cuCtxGetCurrent(&current);
+    Context* context = known_context(current);
+    if (context == nullptr) return nullptr;
+    return handle == CU_STREAM_LEGACY ? context->default_stream.load() : for_thread<ThreadStreams>().in(*context);
+  }
+  auto& recent = g_recent[bucket_of<kRecentBits>(handle)];
+  Stream* stream = recent.load(std::memory_order_acquire);
+  if (stream != nullptr && stream->handle.load(std::memory_order_acquire) == handle) return stream;
+
+  auto& registry = for_process<Registry>();
+  const std::lock_guard lock(registry.mutex);
+  const auto found = registry.by_handle.find(handle);
+  if (found == registry.by_handle.end()) return nullptr;
+  recent.store(found->second, std::memory_order_release);
+  return found->second;
+}
+
+Stream* stream_of(CUstream handle) {
+  if (Stream* known = known_stream(handle)) return known;
+  if (!is_default(handle)) return add_created(handle);
+  Context* context = current_context();
+  return context != nullptr ? add_default(*context, handle) : nullptr;
+}
+
+void stream_destroyed(CUstream handle) {
+  auto& registry = for_process<Registry>();
+  const std::lock_guard lock(registry.mutex);
+  if (const auto found = registry.by_handle.find(handle); found != registry.by_handle.end()) {
+    retire(registry, *found->second);
+  }
+}
+
+void streams_destroyed(const Context& context) {
+  auto& registry = for_process<Registry>();
+  const std::lock_guard lock(registry.mutex);
+  for (Stream* stream : all_streams()) {
+    if (stream->context != &context) continue;
+    retire(registry, *stream);
+    stream->popped = stream->pushed.load();
+    // After a fault the frontier is evidence; otherwise the work has ended with its context, and is no stall.
+    if (safe::load(context.record->error) == 0) end_of(stream).mark_finished();
+    stream->context = nullptr;
+  }
+}
+
+std::span<Stream* const> all_streams() {
+  auto& registry = for_process<Registry>();
+  return {registry.slots.data(), registry.used.load(std::memory_order_acquire)};
+}
+
+}  // namespace ncclguard::progress

@@ -1,0 +1,76 @@
+// The job's streams: their place in the journal, and the tags that are pending on each.
+#pragma once
+
+#include <cuda.h>
+
+#include <array>
+#include <atomic>
+#include <span>
+
+#include "progress/contexts.h"
+
+namespace ncclguard::progress {
+
+// Never freed: once its stream is destroyed and has finished it may serve another, under a new id.
+struct Stream {
+  static constexpr uint32_t kMaxPending = 2048;
+  static constexpr unsigned kOrdinalShift = 16;
+  static constexpr uint64_t kSubmittersMask = (uint64_t{1} << kOrdinalShift) - 1;
+
+  std::atomic<CUstream> handle{nullptr};  // null for default streams, and once destroyed
+  size_t index = 0;
+  std::atomic<Context*> context{nullptr};
+  format::Stream* record = nullptr;
+
+  // The newest ordinal, above the number of threads that are submitting. Only a thread that finds itself alone adds a
+  // tag, so the queue below has one producer at a time, and its tag follows every operation up to that ordinal.
+  std::atomic<uint64_t> submissions{0};
+  std::atomic<uint64_t> newest_launch{0};  // Launch::seq
+  uint32_t since_mark = 0;
+  std::atomic<uint64_t> nccl_kernel{0};  // the ordinal of the newest
+  std::atomic<uint64_t> awaited{0};      // the group that one of NCCL's own threads is about to launch here
+
+  std::array<TagPool::Index, kMaxPending> pending{};
+  std::atomic<uint32_t> pushed{0};
+  alignas(64) std::atomic<uint32_t> popped{0};
+
+  [[nodiscard]] uint32_t id() const { return safe::load(record->id); }
+};
+
+// A point on a stream. It stays valid when the stream's slot is reused.
+struct Position {
+  Stream* stream = nullptr;
+  uint32_t stream_id = 0;
+  uint64_t ordinal = 0;
+  uint64_t launch = 0;  // Launch::seq, where known
+
+  explicit operator bool() const { return stream != nullptr; }
+  [[nodiscard]] bool finished() const {
+    return stream->id() != stream_id || safe::load(stream->record->finished) >= ordinal;
+  }
+  void mark_finished() const;
+};
+
+// Keeps the earliest time at which an operation was known to have finished.
+void note_finished(uint64_t launch, format::Nanos time);
+
+// Behind all that the stream has been given; nowhere while another thread is submitting to it.
+Position end_of(Stream* stream);
+
+// Spells out which default stream a null handle means.
+inline CUstream explicit_stream(CUstream handle, bool per_thread) {
+  if (handle != nullptr) return handle;
+  return per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+}
+
+// These take an explicit handle. `stream_of` registers a new stream, and must not be given one that is capturing:
+// asking such a stream for its flags ends its capture.
+Stream* stream_of(CUstream handle);
+Stream* known_stream(CUstream handle);
+
+void stream_destroyed(CUstream handle);
+void streams_destroyed(const Context& context);
+
+std::span<Stream* const> all_streams();
+
+}  // namespace ncclguard::progress

@@ -1,0 +1,157 @@
+#include "progress/submission.h"
+
+#include "journal/journal.h"
+#include "loader/driver.h"
+#include "options/options.h"
+#include "progress/faults.h"
+#include "progress/poller.h"
+#include "safe/system.h"
+
+namespace ncclguard::progress {
+namespace {
+
+using format::LaunchKind;
+using format::TagMode;
+using loader::driver;
+
+constexpr uint32_t kLaunchesPerMark = 32;
+
+bool wants_tag(const format::Launch& launch) {
+  if (launch.kind == LaunchKind::kWait) return false;
+  return options::get().tags != TagMode::kCollective || launch.kind == LaunchKind::kCollectiveEnd ||
+         launch.kind == LaunchKind::kGraph || (launch.flags & format::kNcclKernel) != 0;
+}
+
+void count(LaunchKind kind) {
+  format::Coverage& coverage = journal::coverage();
+  if (kind == LaunchKind::kKernel) safe::add(coverage.kernels);
+  if (kind == LaunchKind::kCopy || kind == LaunchKind::kMemset) safe::add(coverage.transfers);
+  if (kind == LaunchKind::kGraph) safe::add(coverage.replays);
+}
+
+}  // namespace
+
+Target locate(CUstream handle, bool per_thread) {
+  Target target{.handle = explicit_stream(handle, per_thread)};
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  if (driver().cuStreamIsCapturing(target.handle, &status) != CUDA_SUCCESS) return target;
+  target.capturing = status != CU_STREAM_CAPTURE_STATUS_NONE;
+  if (status == CU_STREAM_CAPTURE_STATUS_ACTIVE) {
+    target.capture = graph_captured_by(target.handle);
+    if (target.capture != nullptr) target.context = &target.capture->context();
+  } else if (!target.capturing) {
+    target.stream = stream_of(target.handle);
+    target.context = target.stream != nullptr ? target.stream->context.load() : current_context();
+  }
+  if (target.context == nullptr || target.context->abandoned) {
+    return {.handle = target.handle, .capturing = target.capturing};
+  }
+  return target;
+}
+
+Submission::Submission(const Target& target, format::Launch& launch) : target_(target), launch_(launch) {
+  if (target.context == nullptr || target.capturing) return;
+  launch.time = safe::now();
+  launch.tid = safe::thread_id();
+  launch.collective = t_collective;
+  if (Stream* stream = target.stream) {
+    const uint64_t before = stream->submissions.fetch_add((uint64_t{1} << Stream::kOrdinalShift) + 1);
+    if ((before & Stream::kSubmittersMask) != 0) launch.flags |= format::kOverlapped;
+    launch.ordinal = (before >> Stream::kOrdinalShift) + 1;
+    launch.stream = stream->id();
+    if ((launch.flags & format::kNcclKernel) != 0) {
+      if (launch.collective == 0) launch.collective = stream->awaited;
+      stream->nccl_kernel = launch.ordinal;
+    }
+  }
+  journal::append(launch);
+  // The ring is larger than a core's cache, and the next atomic operation waits for every store before it.
+  const auto* next = reinterpret_cast<const char*>(&journal::ring_slot<format::Launch>(launch.seq + 1));
+  __builtin_prefetch(next, 1);
+  __builtin_prefetch(next + sizeof(format::Launch) - 1, 1);
+  if (target.stream == nullptr) return;
+  safe::raise_to(target.stream->record->submitted, launch.ordinal);
+  target.stream->newest_launch.store(launch.seq, std::memory_order_release);
+}
+
+Position Submission::finish(CUresult result) {
+  if (target_.context == nullptr) return {};
+  const bool accepted = result == CUDA_SUCCESS;
+  if (target_.capturing) {
+    if (accepted) target_.capture->add_node(target_.handle, launch_);
+    return {};
+  }
+  // Under CUDA_LAUNCH_BLOCKING the launch that faults is the one that returns the sticky error.
+  if (!accepted && !is_sticky(result)) add_flag(format::kRefused);
+  if (accepted) count(launch_.kind);
+  if (target_.stream == nullptr) {
+    safe::add(journal::coverage().untagged);
+    return {};
+  }
+  leave_stream(accepted && wants_tag(launch_));
+  return {target_.stream, launch_.stream, launch_.ordinal};
+}
+
+// The last thread out tags for all that overlapped with it.
+void Submission::leave_stream(bool wants_tag) {
+  Stream& stream = *target_.stream;
+  uint64_t covered = wants_tag || (launch_.flags & format::kOverlapped) != 0 ? 0 : launch_.ordinal;
+  uint64_t state = stream.submissions.load();
+  do {
+    const uint64_t newest = state >> Stream::kOrdinalShift;
+    if ((state & Stream::kSubmittersMask) == 1 && newest != covered) {
+      mark(newest);
+      tag(newest);
+      covered = newest;
+    }
+  } while (!stream.submissions.compare_exchange_weak(state, state - 1));
+  wake_poller();
+}
+
+void Submission::mark(uint64_t ordinal) {
+  Context& context = *target_.context;
+  Stream& stream = *target_.stream;
+  if (!context.stream_writes || ordinal != launch_.ordinal) return;
+  if (options::get().tags != TagMode::kExact) {
+    // A write would keep the next kernel of a programmatic chain from starting early.
+    if (++stream.since_mark < kLaunchesPerMark || (launch_.flags & format::kProgrammatic) != 0) return;
+    stream.since_mark = 0;
+  }
+  const CUdeviceptr word = context.marks.device(context.stream_mark(stream.index));
+  if (driver().cuStreamWriteValue64(target_.handle, word, ordinal, CU_STREAM_WRITE_VALUE_DEFAULT) == CUDA_SUCCESS) {
+    add_flag(format::kMarked);
+  } else {
+    context.stream_writes = false;
+  }
+}
+
+void Submission::tag(uint64_t ordinal) {
+  Context& context = *target_.context;
+  Stream& stream = *target_.stream;
+  const uint32_t pushed = stream.pushed.load(std::memory_order_relaxed);
+  const uint32_t pending = pushed - stream.popped.load(std::memory_order_acquire);
+  const TagPool::Index index = pending < Stream::kMaxPending ? context.tags.take(context.handle) : TagPool::kNone;
+  if (index == TagPool::kNone) {
+    safe::add(journal::coverage().untagged);
+    return;
+  }
+  TagPool::Tag& tag = context.tags[index];
+  if (driver().cuEventRecord(tag.event, target_.handle) != CUDA_SUCCESS) {
+    context.tags.give_back(index, index);
+    return;
+  }
+  tag.ordinal = ordinal;
+  tag.launch = ordinal == launch_.ordinal ? launch_.seq : 0;
+  if (tag.launch != 0) add_flag(format::kTagged);
+  if (pending == 0) safe::store(stream.record->moved, launch_.time);
+  safe::store(stream.record->tagged, ordinal);
+  stream.pending[pushed % Stream::kMaxPending] = index;
+  stream.pushed.store(pushed + 1, std::memory_order_release);
+}
+
+void Submission::add_flag(uint16_t flag) {
+  launch_.flags |= flag;
+  if (auto* record = journal::find<format::Launch>(launch_.seq)) safe::store(record->flags, launch_.flags);
+}
+
+}  // namespace ncclguard::progress

@@ -1,0 +1,45 @@
+#include "progress/tag_pool.h"
+
+#include "loader/driver.h"
+
+namespace ncclguard::progress {
+namespace {
+
+uint64_t with_head(uint64_t list, TagPool::Index head) {
+  constexpr uint64_t kHeadMask = UINT16_MAX;
+  return ((list | kHeadMask) + 1) | head;
+}
+
+}  // namespace
+
+TagPool::Index TagPool::take(CUcontext context) {
+  uint64_t list = free_.load(std::memory_order_acquire);
+  while (const auto head = static_cast<Index>(list)) {
+    const Index next = (*this)[head].next_free.load(std::memory_order_relaxed);
+    if (!free_.compare_exchange_weak(list, with_head(list, next), std::memory_order_acquire)) continue;
+    // The poller wrote it last, from another core.
+    if (next != kNone) __builtin_prefetch(&(*this)[next], 1);
+    return head;
+  }
+
+  if (made_.load(std::memory_order_relaxed) >= kCapacity) return kNone;
+  const uint32_t count = made_.fetch_add(1, std::memory_order_relaxed) + 1;
+  if (count > kCapacity) return kNone;
+  const auto index = static_cast<Index>(count);
+  const loader::CurrentContext current(context);
+  return loader::driver().cuEventCreate(&(*this)[index].event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS ? index : kNone;
+}
+
+void TagPool::give_back(Index first, Index last) {
+  uint64_t list = free_.load(std::memory_order_relaxed);
+  do {
+    (*this)[last].next_free.store(static_cast<Index>(list), std::memory_order_relaxed);
+  } while (!free_.compare_exchange_weak(list, with_head(list, first), std::memory_order_release));
+}
+
+void TagPool::forget() {
+  free_.store(0);
+  made_.store(0);
+}
+
+}  // namespace ncclguard::progress

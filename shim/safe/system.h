@@ -1,0 +1,56 @@
+// Clocks, threads and memory, without allocation or locks. Signal-safe except for start_thread.
+#pragma once
+
+#include <atomic>
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <ctime>
+
+namespace ncclguard::safe {
+
+inline constexpr uint64_t kMicrosecond = 1'000;
+inline constexpr uint64_t kMillisecond = 1'000'000;
+inline constexpr uint64_t kSecond = 1'000'000'000;
+inline constexpr uint64_t kForever = UINT64_MAX;
+
+uint64_t now();           // CLOCK_MONOTONIC
+uint64_t wall_time();     // CLOCK_REALTIME
+uint32_t thread_id();     // cached per thread
+void forget_thread_id();  // for the child of a fork
+
+// kForever is a deadline as well as a duration.
+inline uint64_t deadline_in(uint64_t duration) { return duration == kForever ? kForever : now() + duration; }
+inline uint64_t time_until(uint64_t deadline) {
+  const uint64_t time = now();
+  if (deadline == kForever) return kForever;
+  return deadline > time ? deadline - time : 0;
+}
+constexpr timespec to_timespec(uint64_t duration) {
+  return {static_cast<time_t>(duration / kSecond), static_cast<long>(duration % kSecond)};
+}
+void sleep_until(uint64_t deadline);
+
+// Sleeps while `word` holds `expected`, for at most `timeout`. May return early.
+void wait_on(const std::atomic<uint32_t>& word, uint32_t expected, uint64_t timeout);
+void wake_all(const std::atomic<uint32_t>& word);
+
+// Copies from an address that may be unmapped.
+bool read_memory(void* to, const void* from, size_t bytes);
+
+// Starts a detached thread that takes none of the job's signals.
+bool start_thread(const char* name, void (*body)(void*), void* argument);
+
+// The shim's own work must not show in the job's errno.
+class KeepErrno {
+ public:
+  KeepErrno() = default;
+  KeepErrno(const KeepErrno&) = delete;
+  KeepErrno& operator=(const KeepErrno&) = delete;
+  ~KeepErrno() { errno = saved_; }
+
+ private:
+  int saved_ = errno;
+};
+
+}  // namespace ncclguard::safe

@@ -1,0 +1,52 @@
+// The one part of this folder that is not signal-safe: pthread_create allocates.
+#include <pthread.h>
+
+#include <csignal>
+#include <initializer_list>
+#include <new>
+
+#include "safe/system.h"
+
+namespace ncclguard::safe {
+namespace {
+
+struct Start {
+  const char* name;
+  void (*body)(void*);
+  void* argument;
+};
+
+void* run(void* pointer) {
+  const Start start = *static_cast<Start*>(pointer);
+  delete static_cast<Start*>(pointer);
+  pthread_setname_np(pthread_self(), start.name);
+  start.body(start.argument);
+  return nullptr;
+}
+
+}  // namespace
+
+bool start_thread(const char* name, void (*body)(void*), void* argument) {
+  const KeepErrno keep_errno;
+  auto* start = new (std::nothrow) Start{name, body, argument};
+  if (start == nullptr) return false;
+
+  // A fault on a thread that blocks it kills the process without running any handler.
+  sigset_t blocked;
+  sigset_t previous;
+  sigfillset(&blocked);
+  for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS}) sigdelset(&blocked, fault);
+  pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+  pthread_t thread{};
+  const bool started = pthread_create(&thread, nullptr, run, start) == 0;
+  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+
+  if (started) {
+    pthread_detach(thread);
+  } else {
+    delete start;
+  }
+  return started;
+}
+
+}  // namespace ncclguard::safe
