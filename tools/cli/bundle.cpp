@@ -1,0 +1,134 @@
+#include "dossier/bundle.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <map>
+#include <tuple>
+
+#include "cli/output.h"
+#include "cli/reading.h"
+#include "diagnosis/words.h"
+#include "dossier/folders.h"
+#include "dossier/state_record.h"
+#include "report/printable.h"
+
+namespace ncclguard::cli {
+namespace {
+
+using dossier::BundleMember;
+using dossier::Process;
+
+constexpr const char* kEnding = ".tar.gz";
+constexpr const char* kTop = "ncclguard-bundle";
+
+std::string whole(dossier::Bytes& bytes) {
+  const uint64_t size = bytes.size();
+  if (size > dossier::BundleLimits{}.member_bytes) throw dossier::Unreadable("a file is too large for a bundle");
+  std::string data(size, '\0');
+  bytes.read(0, data.data(), size);
+  bytes.rest();
+  return data;
+}
+
+// Read on another machine, the copy of a live process's journal would otherwise look as if it had been killed.
+std::string as_snapshot(std::string journal) {
+  format::Header header{};
+  std::memcpy(&header, journal.data(), std::min(sizeof header, journal.size()));
+  const uint64_t at = header.sections[static_cast<size_t>(format::SectionKind::kProcess)].offset;
+  if (at < journal.size() && journal.size() - at > offsetof(format::Process, flags)) {
+    static_assert(format::kSnapshot <= 0x7f, "it lies in the first byte of the little-endian flags");
+    journal[at + offsetof(format::Process, flags)] |= static_cast<char>(format::kSnapshot);
+  }
+  return journal;
+}
+
+class Packer {
+ public:
+  explicit Packer(const std::vector<std::string>& paths) {
+    for (const std::string& path : paths) sources_.add(path);
+    for (const dossier::Sources::Item& item : sources_.items) {
+      if (item.journal) items_[item.path] = &item;
+      if (item.state) items_[item.state_path] = &item;
+    }
+    for (size_t index = 0; index < sources_.logged.size(); ++index) {
+      size_t& newest = newest_logged_.try_emplace(identity(sources_.logged[index]), index).first->second;
+      if (sources_.logged[index].last_seen() >= sources_.logged[newest].last_seen()) newest = index;
+    }
+  }
+
+  void add_report(const std::string& ending, std::string text) {
+    members.push_back({fmt::format("{}/report.{}", kTop, ending), [text = std::move(text)] { return text; }});
+  }
+
+  // Of a log only the shim's own record goes in: the job's output may hold anything.
+  void add_process(const Process& process, int rank) {
+    const std::string folder = fmt::format("{}/{}-r{}-p{}/", kTop, ++processes_, std::max(rank, 0), process.self.pid);
+    const auto found = items_.find(process.path);
+    if (found == items_.end()) {
+      members.push_back({folder + format::kStateFile, [this, &process] { return logged_record(process); }});
+      return;
+    }
+    const dossier::Sources::Item& item = *found->second;
+    if (item.state) members.push_back({folder + format::kStateFile, [&item] { return whole(*item.state); }});
+    if (process.origin != dossier::Origin::kJournal) return;
+    members.push_back({folder + format::kJournalFile, [&item, live = process.live] {
+                         return live ? as_snapshot(whole(*item.journal)) : whole(*item.journal);
+                       }});
+  }
+
+  std::vector<BundleMember> members;
+
+ private:
+  using Identity = std::tuple<std::string_view, uint32_t, format::Nanos>;
+  static Identity identity(const Process& process) { return {process.node(), process.self.pid, process.self.started}; }
+
+  std::string logged_record(const Process& process) const {
+    const auto found = newest_logged_.find(identity(process));
+    if (found == newest_logged_.end()) throw dossier::Unreadable(process.path + " cannot be read a second time");
+    return dossier::bare_state_record(sources_.logged_texts[found->second]);
+  }
+
+  dossier::Sources sources_;
+  std::map<Identity, size_t> newest_logged_;
+  std::map<std::string, const dossier::Sources::Item*> items_;
+  size_t processes_ = 0;
+};
+
+int run_bundle(const Arguments& arguments) {
+  if (std::count(arguments.operands.begin(), arguments.operands.end(), "-") != 0) {
+    throw Refusal("a bundle cannot be made from standard input: save the log to a file, and name that");
+  }
+  Reading reading(arguments);
+  const dossier::Attempt& attempt = *reading.diagnosis.attempt;
+  Packer packer(arguments.operands.empty() ? dossier::default_folders() : arguments.operands);
+  // Source lines, native symbols and the core dump can be read only here, so the reports travel too.
+  packer.add_report("txt", report::render_text(reading.report()));
+  packer.add_report("json", report::render_json(reading.report()));
+  packer.add_report("html", report::render_html(reading.report()));
+  for (const auto* processes : {&attempt.processes, &attempt.bystanders}) {
+    for (const Process* process : *processes) packer.add_process(*process, attempt.rank_of(*process));
+  }
+  const std::string name = write_output(arguments, attempt, kEnding,
+                                        [&](int descriptor) { dossier::write_bundle(descriptor, packer.members); });
+  fmt::print(stderr,
+             "wrote {}: job {} attempt {}, {}. It holds host names, paths and source lines, and no tensor data.\n",
+             report::printable(name), report::printable(attempt.job), attempt.number,
+             diagnosis::counted(attempt.processes.size() + attempt.bystanders.size(), "process"));
+  return 0;
+}
+
+}  // namespace
+
+Verb bundle_verb() {
+  return {.name = "bundle",
+          .summary = "Pack one run into an archive for a bug report, which `report` reads",
+          .flags = with_reading_flags({output_flag(kEnding)}),
+          .operands = "PATH",
+          .operands_help = kPathsHelp,
+          .run = run_bundle};
+}
+
+}  // namespace ncclguard::cli

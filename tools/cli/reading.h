@@ -1,0 +1,47 @@
+// What the verbs that read dossiers share.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/verb.h"
+#include "diagnosis/diagnosis.h"
+#include "dossier/dossier.h"
+#include "report/report.h"
+#include "symbols/symbolizer.h"
+
+namespace ncclguard::cli {
+
+inline constexpr const char* kPathsHelp =
+    "Dossier folders, bundles or job logs, or - for a log on standard input. By default the folder that the shim uses.";
+
+// --job, --attempt and --sysroot, after `own`.
+std::vector<Flag> with_reading_flags(std::vector<Flag> own);
+
+Flag text_or_json_flag();
+inline bool wants_json(const Arguments& arguments) { return arguments.get("format") == "json"; }
+
+// Says on standard error what could not be read.
+void warn_of_gaps(const dossier::Dossier& dossier);
+
+// Shows progress on a terminal, and refuses in one line where nothing is readable.
+dossier::Dossier read_dossier(const std::vector<std::string>& paths);
+
+// Of these attempts, oldest first: the newest job's latest failed one, else its latest.
+diagnosis::Diagnosis diagnose_newest(const std::vector<const dossier::Attempt*>& attempts,
+                                     symbols::Symbolizer& symbolizer);
+
+// Those that --job and --attempt leave; refuses if there is none.
+std::vector<const dossier::Attempt*> chosen_attempts(const dossier::Dossier& dossier, const Arguments& arguments);
+
+// The paths in the operands, read, and the attempt that the flags choose, diagnosed.
+struct Reading {
+  explicit Reading(const Arguments& arguments);
+  report::Report report() { return {dossier, diagnosis, symbolizer}; }
+
+  symbols::Symbolizer symbolizer;
+  dossier::Dossier dossier;
+  diagnosis::Diagnosis diagnosis;
+};
+
+}  // namespace ncclguard::cli

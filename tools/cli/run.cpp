@@ -1,0 +1,92 @@
+#include <fmt/format.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+
+#include "cli/launch.h"
+#include "cli/verb.h"
+#include "ncclguard/settings.h"
+#include "report/printable.h"
+
+namespace ncclguard::cli {
+namespace {
+
+constexpr int kSignalStatusBase = 128;
+
+// A switch's flag may stand alone, so that `--autopsy python train.py` works.
+Flag flag_of(const settings::Setting& setting) {
+  const bool is_switch = setting.type == settings::Type::kSwitch;
+  const std::string fallback =
+      *setting.fallback != '\0' && !is_switch ? fmt::format(", by default {}", setting.fallback) : "";
+  return {.name = setting.flag,
+          .value = setting.values,
+          .help = fmt::format("{} ({}{})", setting.help, setting.variable, fallback),
+          .alone = is_switch ? "1" : ""};
+}
+
+void apply_settings(const Arguments& arguments) {
+  for (const settings::Setting& setting : settings::kTable) {
+    if (!arguments.has(setting.flag)) continue;
+    std::string value = arguments.get(setting.flag);
+    if (!settings::parse(setting, value))
+      throw Refusal(fmt::format("--{} takes {}, not '{}'", setting.flag, setting.values, value));
+    // The job may change its directory before the shim arms.
+    const std::string_view values = setting.values;
+    if ((values == "FOLDER" && !value.empty()) || (values == "PROGRAM" && value.find('/') != std::string::npos)) {
+      value = std::filesystem::absolute(value);
+    }
+    setenv(setting.variable, value.c_str(), 1);
+  }
+}
+
+void report_on(const Ended& ended) {
+  const bool failed = ended.wait_status != 0;
+  const std::optional<Outcome> outcome = outcome_of(ended);
+  if (outcome && (failed || outcome->kind != diagnosis::Kind::kNone)) {
+    fmt::print(stderr, "{}", outcome->text);
+  } else if (failed) {
+    fmt::print(stderr, "ncclguard: the command failed and left no dossier: it had not used CUDA or NCCL\n");
+  }
+}
+
+int end_like(int wait_status) {
+  if (!WIFSIGNALED(wait_status)) return WEXITSTATUS(wait_status);
+  const rlimit no_core{};  // this process's core would overwrite the job's
+  setrlimit(RLIMIT_CORE, &no_core);
+  std::signal(WTERMSIG(wait_status), SIG_DFL);
+  std::raise(WTERMSIG(wait_status));
+  return kSignalStatusBase + WTERMSIG(wait_status);
+}
+
+int run_command(const Arguments& arguments) {
+  if (arguments.operands.empty()) throw Refusal("run needs a command: ncclguard run [flags] -- COMMAND");
+  apply_settings(arguments);
+  preload_shim();
+  if (!arguments.has("report")) become(arguments.operands);
+  const Ended ended = supervise(arguments.operands);
+  try {
+    report_on(ended);
+  } catch (const std::exception& error) {  // the job's status matters more than the report
+    std::fprintf(stderr, "ncclguard: no report: %s\n", report::printable(error.what()).c_str());
+  }
+  return end_like(ended.wait_status);
+}
+
+}  // namespace
+
+Verb run_verb() {
+  Verb verb{.name = "run",
+            .summary = "Run a command under the shim",
+            .flags = {{"report", "", "Wait for the command, and print the verdict if it fails."}},
+            .operands = "COMMAND",
+            .operands_help = "The job, as it would be started without ncclguard.",
+            .takes_command = true,
+            .run = run_command};
+  for (const settings::Setting& setting : settings::kTable) verb.flags.push_back(flag_of(setting));
+  return verb;
+}
+
+}  // namespace ncclguard::cli

@@ -1,0 +1,35 @@
+// One sticky error in one context, and what the process recorded around it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "diagnosis/fault/assertion.h"
+#include "dossier/process.h"
+#include "symbols/core_dump.h"
+
+namespace ncclguard::diagnosis::fault {
+
+inline constexpr format::Nanos kMillisecond = 1'000'000;
+
+struct Scene {
+  const dossier::Process* process = nullptr;
+  format::Context context{};  // all zero where none was recorded
+  int code = 0;               // 0 where the process died before any call returned the error
+  format::Nanos time = 0;     // the first sign of it
+  const format::Incident* noticed = nullptr;
+  std::optional<Assertion> assertion;
+  std::optional<symbols::CoreFault> autopsy;
+  std::string autopsy_damage;  // why a core dump that exists could not be read
+
+  // With core dumps armed, a kernel that exits right after a wild store completes, and the GPU stops in a later one.
+  bool may_have_finished() const { return !assertion && (autopsy ? !autopsy->block : !autopsy_damage.empty()); }
+  bool marks_final() const { return (context.flags & format::kMarksFinal) != 0; }
+};
+
+// Does not read the process's history. Errors that the hardware reports of itself are left out: no kernel is to blame
+// for those.
+std::vector<Scene> find_scenes(const dossier::Process& process);
+
+}  // namespace ncclguard::diagnosis::fault

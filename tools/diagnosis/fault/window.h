@@ -1,0 +1,39 @@
+// The stretch of each stream in which the fault must lie.
+//
+// A window's bounds rest only on facts that hold however late the poller was: what was seen finished, stream writes
+// and graph markers read after the error, and the order that waits impose. When polls were made only ranks the
+// operations inside it.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "diagnosis/fault/scene.h"
+
+namespace ncclguard::diagnosis::fault {
+
+struct Window {
+  const format::Stream* stream = nullptr;
+  uint64_t first = 0;  // ordinals, both inside
+  uint64_t last = 0;
+  uint64_t finished = 0;                 // those up to this one were seen finished; 0 unless Scene::may_have_finished()
+  std::vector<format::Launch> launches;  // those whose records survive, by ordinal
+  bool closed = false;                   // `last` is known not to have finished
+  bool last_unstarted = false;           // nor to have got past what it waits for
+  bool fresh = false;                    // the poll that saw the stream stand at `first` came after the fault
+  uint64_t held_from = 0;                // by fresh polls this ordinal waited for another stream; 0 for none
+
+  bool whole() const { return launches.size() == last - first + 1; }
+  void begin_at(uint64_t ordinal);
+  void close_at(uint64_t ordinal);
+};
+
+// One for each stream of the scene's context that had unfinished work, or may just have finished the culprit.
+std::vector<Window> find_windows(const Scene& scene);
+
+// How long before polls stopped answering the stream was last polled.
+format::Nanos poll_gap(const Scene& scene, const format::Stream& stream);
+
+inline bool has(const format::Launch& launch, uint16_t flag) { return (launch.flags & flag) != 0; }
+
+}  // namespace ncclguard::diagnosis::fault

@@ -1,0 +1,212 @@
+#include "dossier/groups.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+namespace ncclguard::dossier {
+namespace {
+
+using Members = std::vector<Member>;
+
+WallTime created(const Member& member) { return member.process->wall(member.end->created); }
+
+std::map<int, Members> by_place(const Members& members) {
+  std::map<int, Members> places;
+  for (const Member& member : members) {
+    if (member.end->rank >= 0) places[member.end->rank].push_back(member);
+  }
+  return places;
+}
+
+bool repeats_a_place(const Members& members) {
+  std::set<int> places;
+  return std::any_of(members.begin(), members.end(), [&](const Member& member) {
+    return member.end->rank >= 0 && !places.insert(member.end->rank).second;
+  });
+}
+
+// Where every place was taken equally often, the n-th at each belong together whatever the hosts' clocks say.
+std::vector<Members> split_by_turn(const Members& oldest_first) {
+  const std::map<int, Members> places = by_place(oldest_first);
+  std::vector<Members> runs(places.begin()->second.size());
+  for (const auto& [place, takers] : places) {
+    if (takers.size() != runs.size()) return {};
+    for (size_t turn = 0; turn < takers.size(); ++turn) runs[turn].push_back(takers[turn]);
+  }
+  return runs;
+}
+
+// Cuts at the longest pause, until no part has a place twice.
+void split_by_time(Members oldest_first, std::vector<Members>& runs) {
+  std::vector<Members> parts{std::move(oldest_first)};
+  while (!parts.empty()) {
+    Members part = std::move(parts.back());
+    parts.pop_back();
+    if (!repeats_a_place(part)) {
+      runs.push_back(std::move(part));
+      continue;
+    }
+    const auto pause_before = [&](size_t index) { return created(part[index]) - created(part[index - 1]); };
+    size_t cut = part.size() / 2;
+    for (size_t index = 1; index < part.size(); ++index) {
+      if (pause_before(index) > pause_before(cut)) cut = index;
+    }
+    parts.emplace_back(part.begin(), part.begin() + static_cast<ptrdiff_t>(cut));
+    parts.emplace_back(part.begin() + static_cast<ptrdiff_t>(cut), part.end());
+  }
+}
+
+std::vector<Members> split_runs(Members members) {
+  if (!repeats_a_place(members)) return {std::move(members)};
+  std::stable_sort(members.begin(), members.end(),
+                   [](const Member& a, const Member& b) { return created(a) < created(b); });
+  std::map<std::string_view, Members> by_job;
+  for (const Member& member : members) by_job[member.process->text(member.process->self.job)].push_back(member);
+  std::vector<Members> runs;
+  for (auto& [job, ends] : by_job) {
+    const std::vector<Members> turns = repeats_a_place(ends) ? split_by_turn(ends) : std::vector<Members>();
+    runs.insert(runs.end(), turns.begin(), turns.end());
+    if (turns.empty()) split_by_time(std::move(ends), runs);
+  }
+  return runs;
+}
+
+// A launcher's ranks do not hold where its tasks started further processes, or drive several GPUs each.
+bool launcher_ranks_hold(const Attempt& attempt) {
+  const int largest = attempt.groups.empty() ? 0 : attempt.groups.front().size;
+  std::set<int> claimed;
+  for (const Process* process : attempt.processes) {
+    const format::Process& self = process->self;
+    if (self.rank < 0 || !claimed.insert(self.rank).second) return false;
+    if (self.world_size > 0 && self.world_size < largest) return false;
+  }
+  if (attempt.groups.empty()) return true;
+  std::set<const Process*> members;
+  const Members& widest = attempt.groups.front().members;
+  return std::all_of(widest.begin(), widest.end(), [&](const Member& m) { return members.insert(m.process).second; });
+}
+
+void seat_by_launcher(Attempt& attempt) {
+  for (const Process* process : attempt.processes) {
+    attempt.seats[process].push_back({process->self.rank, 0});
+    attempt.ranks_expected = std::max({attempt.ranks_expected, process->self.world_size, process->self.rank + 1});
+  }
+}
+
+// One process that never joined, and one place left: it is that one's.
+void seat_latecomer(Attempt& attempt, const Group& world) {
+  if (std::ssize(world.members) + 1 != world.size || attempt.seats.size() + 1 != attempt.processes.size()) return;
+  const auto late = std::find_if(attempt.processes.begin(), attempt.processes.end(),
+                                 [](const Process* process) { return process->communicators.empty(); });
+  if (late == attempt.processes.end()) return;
+  int place = 0;
+  while (world.at(place) != nullptr) ++place;
+  attempt.seats[*late].push_back({place, 0});
+}
+
+void seat_by_communicator(Attempt& attempt) {
+  if (attempt.groups.empty() || attempt.groups.front().members.empty()) {
+    // Nothing was joined, or only by ways that give no id. A process that knows of no others is rank 0 of 1.
+    const Process* first = attempt.processes.front();
+    const bool has_peers = first->communicators.empty() && !attempt.bystanders.empty();
+    if (attempt.processes.size() == 1 && !has_peers) attempt.seats[first].push_back({0, 0});
+    return;
+  }
+  for (const Member& member : attempt.groups.front().members) {
+    attempt.seats[member.process].push_back({member.end->rank, member.end->context});
+    attempt.ranks_expected = std::max(attempt.ranks_expected, member.end->rank + 1);
+  }
+  seat_latecomer(attempt, attempt.groups.front());
+}
+
+void list_holders(Attempt& attempt) {
+  attempt.ranks_expected = std::max({attempt.ranks_expected, attempt.groups.empty() ? 0 : attempt.groups[0].size, 1});
+  attempt.holders.assign(static_cast<size_t>(attempt.ranks_expected), nullptr);
+  for (const auto& [process, seats] : attempt.seats) {
+    for (const Attempt::Seat& seat : seats) attempt.holders[static_cast<size_t>(seat.rank)] = process;
+  }
+  for (int rank = 0; rank < attempt.ranks_expected; ++rank) {
+    if (attempt.holder(rank) == nullptr) attempt.missing_ranks.push_back(rank);
+  }
+}
+
+}  // namespace
+
+std::vector<Group> match_groups(const std::vector<Process>& processes) {
+  std::map<uint64_t, Members> by_id;
+  for (const Process& process : processes) {
+    for (const format::Communicator& end : process.communicators) {
+      if (end.id != 0) by_id[end.id].push_back({&process, &end});
+    }
+  }
+  // The ranks that a grow adds know the new communicator under another id than the old ranks do.
+  for (const Process& process : processes) {
+    for (const format::Communicator& end : process.communicators) {
+      if (end.id == 0 || end.alias == 0 || end.alias == end.id || !by_id.contains(end.alias)) continue;
+      const Members added = std::move(by_id.extract(end.alias).mapped());
+      by_id[end.id].insert(by_id[end.id].end(), added.begin(), added.end());
+    }
+  }
+  std::vector<Group> groups;
+  for (auto& [id, ends] : by_id) {
+    for (Members& members : split_runs(std::move(ends))) {
+      std::stable_sort(members.begin(), members.end(),
+                       [](const Member& a, const Member& b) { return a.end->rank < b.end->rank; });
+      int size = 0;
+      for (const Member& member : members) size = std::max({size, member.end->size, member.end->rank + 1});
+      groups.push_back({id, size, std::move(members)});
+    }
+  }
+  return groups;
+}
+
+void seat_ranks(Attempt& attempt) {
+  // Among the largest, the one made first: serials count up within each process, whatever its clock says.
+  std::stable_sort(attempt.groups.begin(), attempt.groups.end(), [](const Group& a, const Group& b) {
+    return std::pair(-a.size, a.members.front().end->serial) < std::pair(-b.size, b.members.front().end->serial);
+  });
+  for (size_t index = 0; index < attempt.groups.size(); ++index) {
+    Members& members = attempt.groups[index].members;
+    for (const Member& member : members) attempt.group_index[member.end] = index;
+    std::erase_if(members, [](const Member& member) { return member.end->rank < 0; });
+  }
+  const bool by_launcher = launcher_ranks_hold(attempt);
+  by_launcher ? seat_by_launcher(attempt) : seat_by_communicator(attempt);
+  for (Group& group : attempt.groups) {
+    const bool gives_ranks = !by_launcher && &group == &attempt.groups.front();
+    for (Member& member : group.members) {
+      member.rank = gives_ranks ? member.end->rank : attempt.rank_of(*member.process, member.end->context);
+    }
+  }
+  list_holders(attempt);
+  std::stable_sort(attempt.processes.begin(), attempt.processes.end(), [&](const Process* a, const Process* b) {
+    return static_cast<unsigned>(attempt.rank_of(*a)) < static_cast<unsigned>(attempt.rank_of(*b));  // kNoRank last
+  });
+}
+
+const Member* Group::at(int place) const {
+  const auto found = std::lower_bound(members.begin(), members.end(), place,
+                                      [](const Member& member, int wanted) { return member.end->rank < wanted; });
+  return found != members.end() && found->end->rank == place ? &*found : nullptr;
+}
+
+int Attempt::rank_of(const Process& process, uint32_t context) const {
+  const auto found = seats.find(&process);
+  if (found == seats.end()) return kNoRank;
+  for (const Seat& seat : found->second) {
+    if (context != 0 && seat.context == context) return seat.rank;
+  }
+  return found->second.front().rank;
+}
+
+const Group* Attempt::group_of(const format::Communicator& end) const {
+  const auto found = group_index.find(&end);
+  return found == group_index.end() ? nullptr : &groups[found->second];
+}
+
+const Process* Attempt::holder(int rank) const {
+  return rank >= 0 && static_cast<size_t>(rank) < holders.size() ? holders[static_cast<size_t>(rank)] : nullptr;
+}
+
+}  // namespace ncclguard::dossier

@@ -1,0 +1,17 @@
+// Matches up the ends of communicators across processes.
+#pragma once
+
+#include <vector>
+
+#include "dossier/attempt.h"
+
+namespace ncclguard::dossier {
+
+// Ends with one id form one group, unless they claim the same place: a fixed NCCL_COMM_ID repeats ids in every run.
+// Members are in order of place, those whose place is not known first; their global ranks are not set.
+std::vector<Group> match_groups(const std::vector<Process>& processes);
+
+// Gives the processes of an attempt their global ranks, and fills in all that follows from them.
+void seat_ranks(Attempt& attempt);
+
+}  // namespace ncclguard::dossier

@@ -1,0 +1,116 @@
+#include "dossier/journal.h"
+
+#include <map>
+#include <utility>
+
+#include "dossier/sections.h"
+
+namespace ncclguard::dossier {
+namespace {
+
+// Bounds what a damaged file can make one process's summary hold.
+constexpr size_t kMostSummaryText = 16U << 20;
+
+class TextReader {
+ public:
+  explicit TextReader(const Sections& sections) : sections_(sections) {}
+
+  std::string operator()(format::Text reference) {
+    if (total_ > kMostSummaryText) return {};
+    std::string text = sections_.text(reference);
+    total_ += text.size();
+    return text;
+  }
+
+ private:
+  const Sections& sections_;
+  size_t total_ = 0;
+};
+
+void read_texts(TextReader& read, Process& process) {
+  const auto keep = [&](std::initializer_list<format::Text> references) {
+    for (const format::Text reference : references) {
+      if (reference != 0 && !process.texts.contains(reference)) process.texts.emplace(reference, read(reference));
+    }
+  };
+  const format::Process& self = process.self;
+  keep({self.job, self.node, self.boot_id, self.program, self.directory, self.shim_version});
+  for (const auto& incident : process.incidents) keep({incident.call, incident.message, incident.cuda_call});
+  for (const auto& context : process.contexts) keep({context.name, context.pci});
+  for (const auto& thread : process.threads) keep({thread.call});
+  for (const auto& communicator : process.communicators) keep({communicator.library});
+  for (const auto& stream : process.streams) keep({stream.held.name});
+}
+
+std::vector<Fact> read_facts(const Sections& sections, TextReader& read) {
+  std::map<format::Text, std::string> keys;
+  std::map<std::string_view, std::pair<format::Fact, format::Fact>> first_and_newest;
+  for (const format::Fact& fact : sections.ring<format::Fact>()) {
+    const auto [key, added] = keys.try_emplace(fact.key);
+    if (added) key->second = read(fact.key);
+    if (!key->second.empty()) first_and_newest.try_emplace(key->second, fact, fact).first->second.second = fact;
+  }
+  std::vector<Fact> facts;
+  facts.reserve(first_and_newest.size());
+  for (const auto& [key, records] : first_and_newest) {
+    const auto& [first, newest] = records;
+    if (first.seq != newest.seq) facts.push_back({std::string(key), read(first.value), first.time});
+    facts.push_back({std::string(key), read(newest.value), newest.time});
+  }
+  return facts;
+}
+
+std::vector<Fact> read_annotations(const Sections& sections) {
+  std::vector<Fact> annotations;
+  for (const auto& record : sections.table(&format::Annotation::time)) {
+    annotations.push_back({std::string(padded(record.key)), std::string(padded(record.value)), record.time});
+  }
+  return annotations;
+}
+
+History read_history(Bytes& bytes) {
+  try {
+    const Sections sections(bytes);
+    // Texts and frames come last: a live writer commits them before the records that refer to them.
+    return {.launches = sections.ring<format::Launch>(),
+            .collectives = sections.ring<format::Collective>(),
+            .memory = sections.ring<format::Memory>(),
+            .graphs = sections.table(&format::Graph::id),
+            .graph_nodes = sections.table(&format::GraphNode::graph),
+            .thread_stacks = sections.ring<format::ThreadStack>(),
+            .frames = sections.slots<format::Frame>(),
+            .modules = sections.table(&format::Module::end),
+            .text = sections.all_text()};
+  } catch (const Unreadable&) {
+    return {};  // the file went away since its summary was read; what it held reads "not observed"
+  }
+}
+
+}  // namespace
+
+Process load_journal(const std::shared_ptr<Bytes>& bytes, std::string path, size_t newest_collectives) {
+  const Sections sections(*bytes);
+  Process process;
+  process.path = std::move(path);
+  process.damage = sections.damage();
+  process.self = sections.single<format::Process>();
+  if (process.self.pid == 0)
+    throw Unreadable(process.damage.empty() ? "its process record is damaged" : process.damage);
+  process.current = (process.self.flags & format::kSnapshot) == 0;
+  process.coverage = sections.single<format::Coverage>();
+  process.incidents = sections.table(&format::Incident::seq);
+  process.contexts = sections.table(&format::Context::id);
+  process.collectives = sections.ring<format::Collective>(newest_collectives);
+  process.communicators = sections.table(&format::Communicator::serial);
+  process.streams = sections.table(&format::Stream::id);
+  process.threads = sections.table(&format::Thread::tid);
+  TextReader read(sections);
+  read_texts(read, process);
+  process.facts = read_facts(sections, read);
+  process.annotations = read_annotations(sections);
+  process.read_history = [bytes] { return read_history(*bytes); };
+  process.put_in_order();
+  return process;
+}
+
+}  // namespace ncclguard::dossier

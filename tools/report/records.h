@@ -1,0 +1,14 @@
+// One process's records as tables, for `dump`.
+#pragma once
+
+#include <vector>
+
+#include "diagnosis/rule.h"
+#include "report/listing.h"
+
+namespace ncclguard::report {
+
+// Of each ring, at most the `newest` records. Times are microseconds since the process first used CUDA or NCCL.
+std::vector<Table> record_tables(const diagnosis::Case& job, const dossier::Process& process, size_t newest);
+
+}  // namespace ncclguard::report
