@@ -1,0 +1,58 @@
+"""What the shim brings into every process that preloads it."""
+
+import re
+import subprocess
+
+import pytest
+
+from harness import READER, ROOT, SHIM
+
+GLIBC = re.compile(r"lib(c|m|dl|rt|pthread)\.so\.\d+|ld-linux.*")
+without_sanitizers = pytest.mark.unsanitized("address", "thread", reason="a sanitizer brings its own library")
+
+
+def output(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def symbols(flag, binary=SHIM):
+    return {line.split()[-1] for line in output("nm", "--dynamic", flag, binary).splitlines()}
+
+
+@without_sanitizers
+@pytest.mark.parametrize("binary", [SHIM, READER], ids=["shim", "reader"])
+def test_needs_only_glibc(binary):
+    needed = re.findall(r"\(NEEDED\).*\[(.*)\]", output("readelf", "--dynamic", binary))
+    assert "libc.so.6" in needed
+    assert [name for name in needed if not GLIBC.fullmatch(name)] == []
+
+
+def test_exports_exactly_the_allow_list():
+    allowed = {name for path in (ROOT / "shim/hooks").glob("*.exports") for name in path.read_text().split()}
+    assert {"abort", "dlsym", "ncclAllReduce", "cudaEventQuery"} <= allowed
+    # A name with a version would read NAME@VERSION, and would not take the place of cudart's.
+    assert symbols("--defined-only") == allowed
+
+
+def test_exports_nothing_of_the_cpp_runtime():
+    assert [name for name in symbols("--defined-only") if name.startswith(("_Z", "__cxa_", "_Unwind_"))] == []
+
+
+@without_sanitizers
+def test_imports_only_from_glibc():
+    lines = output("nm", "--dynamic", "--undefined-only", SHIM).splitlines()
+    required = [name for kind, name in map(str.split, lines) if kind == "U"]
+    assert required
+    assert [name for name in required if "@GLIBC_2" not in name] == []
+
+
+def test_asks_for_no_executable_stack():
+    (stack,) = [line for line in output("readelf", "--segments", "--wide", SHIM).splitlines() if "GNU_STACK" in line]
+    assert stack.split()[-2] == "RW"
+
+
+def test_the_reader_starts_no_thread():
+    """That is why SANITIZE=thread leaves it uninstrumented."""
+    imports = symbols("--undefined-only", READER)
+    assert any(name.startswith("waitpid") for name in imports)
+    assert [name for name in imports if name.startswith("pthread_create") or "_M_start_thread" in name] == []

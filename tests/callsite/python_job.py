@@ -1,0 +1,173 @@
+"""python_job.py PROBE CASE: launches through the probe, naming each launch by the stack that Python itself sees."""
+
+import asyncio
+import ctypes
+import functools
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+
+probe = ctypes.CDLL(sys.argv[1])  # its calls let go of the GIL, as PyTorch's do
+probe_launch = probe["__cudaProbeLaunch"]
+
+
+def stack_from(frame):
+    frames = []
+    while frame:
+        frames.append([frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name])
+        frame = frame.f_back
+    return frames
+
+
+def seen():
+    return json.dumps(stack_from(sys._getframe(1))).encode()
+
+
+def launch():
+    probe_launch(seen(), 0)
+
+
+def define(source, file, **names):
+    namespace = {"launch": launch, "probe": probe, "probe_launch": probe_launch, "seen": seen, **names}
+    exec(compile(source, file, "exec"), namespace)
+    return namespace
+
+
+def shapes():
+    def generator():
+        launch()
+        yield
+        launch()
+
+    async def coroutine():
+        await asyncio.sleep(0)
+        launch()
+
+    class Layer:
+        def __init__(self):
+            launch()
+
+        def __getitem__(self, _):
+            launch()
+
+    class Name(str):
+        pass
+
+    for _ in range(100):  # long enough for the interpreter to specialise
+        launch()
+        list(generator())
+        [launch() for _ in range(1)]
+        Layer()[0]
+        sorted([0], key=lambda _: launch())
+        functools.partial(launch)()
+        try:
+            raise ValueError
+        except ValueError:
+            launch()
+    asyncio.run(coroutine())
+    thread = threading.Thread(target=launch)
+    thread.start()
+    thread.join()
+    define("x = (\n1,\n" + "\n" * 70000 + "launch(\n),\n2)\nlaunch()\n" + "x = 1\n" * 3000 + "launch()", "long.py")
+    define("while launch():\n" + "\n" * 300 + " pass\nlaunch()", "backwards.py")
+    for file in ("caf\xe9.py", "\u8bad\u7ec3.py", "\U0001f680.py", os.fsdecode(b"\xff.py"), Name("subclass.py")):
+        define("def \u6b65(): launch()\n\u6b65()", file)
+
+
+def reused_addresses():
+    """The allocator hands each step the addresses that the last one had."""
+    addresses = set()
+    for step in range(2000):
+        code = compile("\n" * (step % 7) + "launch()", f"step{step % 5}.py", "exec")
+        addresses.add(id(code))
+        exec(code, {"launch": launch})
+        del code
+    assert len(addresses) < 1000
+
+
+def deep():
+    def descend(depth):
+        return descend(depth - 1) if depth else probe_launch(b"deep", 0)  # [deep]
+
+    descend(500)
+
+
+def flood():
+    def step(name):
+        probe_launch(name, 0)  # [flood]
+
+    for round_ in range(2):
+        step(b"known")
+        for file in range(0 if round_ else 70):
+            define("probe_launch(b'flood', 0)\n" * 1000, f"flood{file}.py")
+
+
+def packages():
+    source = "def call(inner): inner()"
+    torch = define(source, "/venv/lib/python3.12/site-packages/torch/nn/functional.py")["call"]
+    generated = define(source, "/tmp/torchinductor_me/ab/cabc.py")["call"]
+    library = define(source, "/venv/lib/python3.12/site-packages/vllm/model.py")["call"]
+    command = define(source, "/venv/bin/vllm")["call"]
+    kernel = functools.partial(generated, functools.partial(torch, functools.partial(probe_launch, b"", 0)))
+    library(kernel)  # [job]
+    for outermost in (functools.partial(library, kernel), kernel):
+        thread = threading.Thread(target=command, args=(outermost,))
+        thread.start()
+        thread.join()
+
+
+def autograd():
+    numbered = len(sys.argv) > 3 and ctypes.CDLL(sys.argv[3])
+    source = "def _engine_run_backward(run, *arguments): run(*arguments)"
+    backward = define(source, "/venv/site-packages/torch/autograd/graph.py")["_engine_run_backward"]
+    run = numbered.run_backward if numbered else probe.probe_launch_on_thread
+    backward(run, b"pt_autograd_0", b"first")  # [first backward]
+    backward(run, b"pt_autograd_0", b"second")  # [second backward]
+    backward(probe.probe_launch_on_thread, b"worker", b"not autograd")
+
+    rival = threading.Thread(target=backward, args=(queue.SimpleQueue().get,), daemon=True)
+    rival.start()
+    while sys._current_frames()[rival.ident].f_code.co_name != "_engine_run_backward":
+        time.sleep(0.01)
+    backward(run, b"pt_autograd_0", b"ambiguous")
+
+
+def threads():
+    def blocked():
+        queue.SimpleQueue().get()
+
+    def churn():
+        while True:
+            define("def f(n): return f(n - 1) if n else 0\nf(150)", "churn.py")  # [churn]
+            helper = threading.Thread(target=int)
+            helper.start()  # [start]
+            helper.join()  # [join]
+
+    waiter = threading.Thread(target=blocked, daemon=True)
+    waiter.start()
+    while sys._current_frames()[waiter.ident].f_code.co_name != "blocked":
+        time.sleep(0.01)
+    busy = threading.Thread(target=churn, daemon=True)
+    busy.start()
+    for _ in range(200):
+        probe.probe_threads()  # [main]
+    print(json.dumps([waiter.native_id, busy.native_id, stack_from(sys._current_frames()[waiter.ident])]), flush=True)
+
+
+def cost():
+    """Not a test: prints the nanoseconds that a known stack of 30 frames costs."""
+
+    def descend(depth):
+        return descend(depth - 1) if depth else min([*map(probe.probe_cost, [2000] * 100)])
+
+    probe.probe_cost.restype = ctypes.c_double
+    print(f"{descend(27):.0f} ns")
+    sys.exit()
+
+
+globals()[sys.argv[2]]()
+os.kill(os.getpid(), signal.SIGKILL)

@@ -1,0 +1,52 @@
+# libFuzzer targets, built by clang with ASan and UBSan: `make fuzz`, or `make fuzz-core_dump FUZZ_SECONDS=60`.
+# tests/fuzz/NAME_fuzz.cpp names below the sources that it tests, and a rule for its seeds if it has any.
+FUZZ_CXX ?= clang++
+FUZZ_SECONDS ?= 1200
+FUZZ := $(BUILDDIR)/fuzz
+FUZZ_NAMES := $(patsubst tests/fuzz/%_fuzz.cpp,%,$(wildcard tests/fuzz/*_fuzz.cpp))
+FUZZ_FLAGS := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
+
+fuzz_objects = $(patsubst %.cpp,$(FUZZ)/obj/%.o,$(wildcard $1))
+$(OBJ)/tests/fuzz/%: PART_FLAGS = $(TOOLS_FLAGS) -Ishim
+
+.PHONY: fuzz-setup
+fuzz-setup:
+	@$(SETUP) build fuzz
+
+$(FUZZ)/obj/%.o: %.cpp | fuzz-setup
+	@mkdir -p $(@D)
+	$(FUZZ_CXX) $(BASE_FLAGS) $(TOOLS_FLAGS) -Ishim $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link -MMD -MP -c $< -o $@
+
+$(FUZZ_NAMES:%=$(FUZZ)/%): $(FUZZ)/%: $(FUZZ)/obj/tests/fuzz/%_fuzz.o
+	$(FUZZ_CXX) $(FUZZ_FLAGS) -fsanitize=fuzzer -o $@ $^ $(TOOLS_LIBS)
+
+.PHONY: fuzz $(FUZZ_NAMES:%=fuzz-%)
+fuzz: $(FUZZ_NAMES:%=fuzz-%)
+$(FUZZ_NAMES:%=fuzz-%): fuzz-%: $(FUZZ)/%
+	@mkdir -p $<.corpus
+	$< -max_total_time=$(FUZZ_SECONDS) -timeout=25 -artifact_prefix=$<- $<.corpus
+
+$(FUZZ)/core_dump: $(call fuzz_objects,$(patsubst %,tools/dossier/%.cpp,bytes fmt process sections) \
+  $(patsubst %,tools/symbols/%.cpp,core_dump elf_image files names))
+fuzz-core_dump: $(patsubst tests/fixtures/core_dumps/%.gz,$(FUZZ)/core_dump.corpus/%,$(wildcard tests/fixtures/core_dumps/*.gz))
+$(FUZZ)/core_dump.corpus/%: tests/fixtures/core_dumps/%.gz
+	@mkdir -p $(@D)
+	gzip -dc $< >$@
+
+$(FUZZ)/bundle: $(call fuzz_objects,$(patsubst %,tools/dossier/%.cpp,bundle bytes fmt))
+fuzz-bundle: $(FUZZ)/bundle.corpus/seed.tar
+$(FUZZ)/bundle.corpus/seed.tar:
+	@mkdir -p $(@D) $(FUZZ)/bundle.seed
+	echo journal >$(FUZZ)/bundle.seed/journal && truncate -s 64K $(FUZZ)/bundle.seed/journal
+	echo state >$(FUZZ)/bundle.seed/state.json
+	tar --sparse --format=pax -b1 -cf $@ -C $(FUZZ) bundle.seed && gzip -kf $@
+
+$(FUZZ)/settings: $(call fuzz_objects,shim/options/*.cpp $(patsubst %,shim/safe/%.cpp,files names system writer))
+
+$(FUZZ)/dossier: $(call fuzz_objects,tools/dossier/*.cpp tools/symbols/*.cpp tools/diagnosis/*.cpp tools/diagnosis/*/*.cpp \
+  $(patsubst %,tools/report/%.cpp,coverage json listing printable records report text))
+fuzz-dossier: $(FUZZ)/dossier.corpus/journals
+$(FUZZ)/dossier.corpus/journals: tests/fixtures/format1.tar.xz
+	@mkdir -p $(@D)
+	tar -xOf $< --wildcards '*/state.json' | sed 's/^/ncclguard: /' >$(@D)/log
+	tar -xOf $< --wildcards '*/journal' | $(PYTHON) tests/fuzz/shrink_journals.py >$@

@@ -1,0 +1,79 @@
+"""Assertions that many scenarios share."""
+
+from __future__ import annotations
+
+import re
+
+from harness.job import Job
+from harness.report import Report
+from harness.source import Line
+from harness.waiting import wait_until
+
+POLL_SECONDS = 0.5
+_OWN_LINE = re.compile(r"^ncclguard\b", re.MULTILINE)
+
+
+def expect_finding(report: Report, kind: str, ranks: list[int], line: Line | None = None) -> None:
+    assert (report.kind, report.ranks) == (kind, ranks)
+    assert report.exit_code == 1
+    if line:
+        assert report.line == line
+        assert str(line) in report.text
+
+
+def expect_fault(report: Report, ranks: list[int], kernel: str, line: Line | None, stream: str = "default") -> None:
+    """`kernel` and `stream` are patterns."""
+    expect_finding(report, "device_fault", ranks, line)
+    assert report.verdict["confidence"] in ("proved", "likely")
+    assert re.search(kernel, report.verdict["kernel"] or "")
+    assert re.search(stream, report.verdict["stream"] or "")
+
+
+def expect_mentions(report: Report, *patterns: str | Line) -> None:
+    """Each pattern or source line is in the text report, however that is wrapped."""
+    text = " ".join(report.text.split())
+    for pattern in patterns:
+        assert re.search(pattern if isinstance(pattern, str) else rf"{re.escape(str(pattern))}\b", text)
+
+
+def expect_nothing_found(job: Job) -> Report:
+    report = job.report()
+    assert (report.kind, report.ranks, report.exit_code) == ("none", [], 0)
+    assert report.json["coverage"]["ranks_seen"] == len(job.ranks)
+    return report
+
+
+def expect_silence(job: Job) -> None:
+    assert not _OWN_LINE.search(job.stderr + job.stdout)
+
+
+def expect_healthy(job: Job) -> Report:
+    """For a job that has ended."""
+    assert set(job.statuses) == {0}
+    expect_silence(job)
+    return expect_nothing_found(job)
+
+
+def expect_healthy_then_fault(job: Job, collectives: int) -> Report:
+    """For a job that stops at the gate "healthy" after that many collectives a rank. Returns its fault's report."""
+    job.reach_gate("healthy")
+    calls = collectives * len(job.ranks)
+
+    def all_checked() -> bool:
+        checks = job.report().json["coverage"]["checks"]
+        # A receive has neither an input nor an output that all ranks share, and may be every second call.
+        return bool(checks["extent"] >= calls and checks["input_canary"] + checks["output_canary"] >= calls // 2)
+
+    wait_until(all_checked, "the checks of all collectives", job.backend.patience, POLL_SECONDS)
+    assert expect_nothing_found(job).json["coverage"]["collectives"] >= calls
+    expect_silence(job)
+    job.open_gate("healthy")
+    return await_verdict(job, "device_fault", rank=len(job.ranks) - 1)
+
+
+def await_verdict(job: Job, kind: str, rank: int | None = None) -> Report:
+    """For a job that may hang: waits until the shim speaks, on this rank or any, and the report has this kind."""
+    ranks = job.ranks if rank is None else [job.ranks[rank]]
+    job.wait_until(lambda: any(_OWN_LINE.search(each.stderr) for each in ranks), "a line from the shim")
+    wait_until(lambda: job.report().kind == kind, f"the verdict {kind}", job.backend.patience, POLL_SECONDS)
+    return job.report()

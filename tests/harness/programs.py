@@ -1,0 +1,13 @@
+"""Finds the machine's own programs."""
+
+import os
+from pathlib import Path
+
+
+def real_program(name):
+    """The first of that name on PATH that is not ccache, which writes files of its own and searches PATH again."""
+    for folder in os.get_exec_path():
+        path = Path(folder, name)
+        if os.access(path, os.X_OK) and path.resolve().name != "ccache":
+            return str(path)
+    raise FileNotFoundError(f"{name} is not on PATH")

@@ -1,0 +1,1 @@
+int dependency_function(void) { return 1; }

@@ -1,0 +1,128 @@
+"""Python call sites against each real interpreter, which is asked for its own view of every stack."""
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, ROOT, marked
+from harness.sites import PROBE, Frame, interpreter, launches
+
+JOB = "tests/callsite/python_job.py"
+VERSIONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]
+each_version = pytest.mark.parametrize("version", VERSIONS)
+
+
+@pytest.fixture
+def play(run):
+    def play_case(python, case, *arguments, quiet=True):
+        job = run(python, ROOT / JOB, PROBE, case, *arguments, shim=False, env={"PYTHONPATH": None, "PYTHONUTF8": 1})
+        assert job.statuses == [-signal.SIGKILL]
+        assert not quiet or job.stderr == ""
+        return job
+
+    return play_case
+
+
+def line(marker):
+    return marked(JOB, marker).number
+
+
+def assert_as_python_saw(sites, at_least):
+    assert len(sites) >= at_least
+    for site in sites:
+        assert site.frames == [Frame(*frame) for frame in json.loads(site.name)]
+        assert site.note == ""
+
+
+@each_version
+def test_every_frame_is_as_python_sees_it(play, version):
+    assert_as_python_saw(launches(play(interpreter(version), "shapes")), 900)
+
+
+def test_an_interpreter_linked_statically(play):
+    python = Path("/usr/bin/python3")
+    if not python.exists() or b"libpython" in subprocess.run(["ldd", python], capture_output=True).stdout:
+        pytest.skip("the system's Python is not such a one")
+    assert_as_python_saw(launches(play(python, "shapes")), 900)
+
+
+@each_version
+def test_code_at_a_reused_address_gets_its_own_line(play, version):
+    assert_as_python_saw(launches(play(interpreter(version), "reused_addresses")), 2000)
+
+
+@pytest.mark.parametrize("version", ["3.8", "3.13t"])
+def test_other_interpreters_get_native_stacks_and_one_warning(play, version):
+    job = play(interpreter(version), "shapes", quiet=False)
+    (warning,) = job.stderr.splitlines()
+    assert f"Python {version.rstrip('t')}." in warning and "native stacks" in warning
+    functions = [frame.function for frame in launches(job)[-1].frames]
+    assert "__cudaProbeLaunch" in functions and "launch" not in functions
+
+
+def test_a_deep_stack_keeps_its_inner_frames_and_says_so(play):
+    (site,) = launches(play(interpreter("3.11"), "deep"))
+    assert site.chosen.line == line("deep")
+    assert "outer frames" in site.note
+
+
+def test_a_full_table_says_so_and_keeps_what_it_has(play):
+    job = play(interpreter("3.11"), "flood", quiet=False)
+    (warning,) = job.stderr.splitlines()
+    assert "no room for more call sites" in warning
+    *_, late, known = launches(job)
+    assert (late.frames, late.chosen) == ([], None) and "no room" in late.note
+    assert known.chosen.line == line("flood") and known.note == ""
+
+
+def test_the_site_is_the_jobs_own_frame_else_a_packages(play):
+    own, package, framework = launches(play(interpreter("3.11"), "packages"))
+    assert own.chosen == Frame(str(ROOT / JOB), line("job"), "packages")
+    assert own.source == "library(kernel)  # [job]"
+    assert package.chosen.file.endswith("/vllm/model.py")
+    assert framework.chosen.file.endswith("/torch/nn/functional.py")
+
+
+@each_version
+@pytest.mark.parametrize("engine", [[], [BUILD / "tests/engine/libtorch_cpu.so"]], ids=["unnumbered", "numbered"])
+def test_an_autograd_thread_gets_the_pending_backward_call(play, version, engine):
+    sites = launches(play(interpreter(version), "autograd", *engine))
+    assert {site.name for site in sites} == {"first", "second", "not autograd", "ambiguous"}
+    for site in sites:
+        if site.name in ("first", "second"):
+            assert site.chosen.line == line(f"{site.name} backward")
+            assert site.note == "the pending backward() call"
+        else:
+            assert site.frames and not any(frame.file.endswith(".py") for frame in site.frames)
+
+
+@each_version
+def test_other_threads_are_read_while_they_run_and_end(play, version):
+    job = play(interpreter(version), "threads")
+    waiter, busy, waiter_stack = json.loads(job.stdout)
+    by_thread = {}
+    for site in launches(job):
+        by_thread.setdefault(int(site.name.split()[0]), []).append(site)
+
+    assert {site.chosen.line for site in by_thread[job.ranks[0].pid]} == {line("main")}
+    assert by_thread[waiter][-1].frames == [Frame(*frame) for frame in waiter_stack]
+    assert by_thread[waiter][-1].name.endswith(" sleeping in futex")
+    churning = {frame.line for site in by_thread[busy] for frame in site.frames if frame.function == "churn"}
+    assert churning and churning <= set(range(line("churn") - 2, line("join") + 1))
+
+
+def test_a_source_file_that_changed_since_is_not_quoted(run, tmp_path):
+    script = tmp_path / "train.py"
+    source = f"import ctypes, os\nctypes.CDLL('{PROBE}')['__cudaProbeLaunch'](b'', 0)\nos.kill(os.getpid(), 9)\n"
+    script.write_text(source)
+    job = run(script, shim=False)
+    assert launches(job)[0].source == source.splitlines()[1]
+    script.write_text("\nsomething else\n")
+    assert launches(job)[0].source == ""
+    script.unlink()
+    os.mkfifo(script)
+    assert launches(job)[0].chosen == Frame(str(script), 2, "<module>")

@@ -1,0 +1,261 @@
+// Takes the steps named by its arguments, in order, without any GPU. "NAME=VALUE" gives a step its value.
+// After "thread" the remaining steps run on a second thread, and after "threads" on several at once.
+#include <fcntl.h>
+#include <sys/wait.h>
+
+#include <barrier>
+#include <csetjmp>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "host_deaths.h"
+#include "host_network.h"
+#include "ncclguard/ncclguard.h"
+
+namespace {
+
+using Value = const std::string&;
+
+constexpr int kThreads = 6;
+
+void say(std::string_view text) {
+  char line[512];
+  const int length = snprintf(line, sizeof line, "%.*s\n", static_cast<int>(text.size()), text.data());
+  if (write(STDOUT_FILENO, line, static_cast<size_t>(length)) != length) _exit(1);
+}
+
+void on(int signal, void (*handler)(int), int flags = 0) {
+  struct sigaction action {};
+  action.sa_handler = handler;
+  action.sa_flags = flags;
+  sigaction(signal, &action, nullptr);
+}
+
+void on_crashes(void (*handler)(int), int flags = 0) {
+  for (const int signal : {SIGSEGV, SIGABRT}) on(signal, handler, flags);
+}
+
+void say_handled(int) { say("handled"); }
+
+// More handlers than the shim has room to watch, each of which must come back as it went in.
+template <int kLeft = 40>
+void swap_handlers() {
+  constexpr auto kHandler =
+      +[](int, siginfo_t* info, void*) { say(info->si_pid == getpid() ? std::to_string(kLeft) : "?"); };
+  struct sigaction action {};
+  action.sa_sigaction = kHandler;
+  action.sa_flags = SA_SIGINFO;
+  sigaction(SIGTERM, &action, nullptr);
+  raise(SIGTERM);
+  sigaction(SIGTERM, nullptr, &action);
+  if (action.sa_sigaction != kHandler || (action.sa_flags & SA_SIGINFO) == 0) say("changed");
+  if (signal(SIGTERM, say_handled) != action.sa_handler || signal(SIGTERM, SIG_IGN) != say_handled) say("changed");
+  if constexpr (kLeft > 1) swap_handlers<kLeft - 1>();
+}
+
+void say_and_raise(int signal) {
+  say("handled");
+  on(signal, SIG_DFL);
+  raise(signal);
+}
+
+// As a JVM does: each fault is expected, and its handler makes the access work.
+void fault_in_good_health() {
+  constexpr int kRounds = 100;
+  for (int round = 0; round < kRounds; ++round) {
+    mprotect(const_cast<int*>(deaths::g_nowhere), 1, PROT_NONE);
+    deaths::wild_write();
+  }
+}
+
+void expect_faults() {
+  deaths::g_nowhere = static_cast<int*>(mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  on(SIGSEGV, [](int) { mprotect(const_cast<int*>(deaths::g_nowhere), 1, PROT_WRITE); });
+}
+
+sigjmp_buf g_probe;
+void jump_out_of_faults() {
+  static int rounds = 0;
+  sigsetjmp(g_probe, 0);
+  if (++rounds < 4) deaths::wild_write();
+}
+
+void wait_at_gate(Value name) {
+  say("at gate " + name + ".");
+  while (access(name.c_str(), F_OK) != 0) usleep(10'000);
+}
+
+void say_status(pid_t child) {
+  int status = 0;
+  waitpid(child, &status, 0);
+  say("child " + std::to_string(WIFSIGNALED(status) ? -WTERMSIG(status) : WEXITSTATUS(status)));
+}
+
+void in_vfork_child() {
+  const pid_t child = vfork();  // NOLINT(bugprone-unsafe-functions,clang-analyzer-security.insecureAPI.vfork)
+  if (child == 0) _exit(3);
+  say_status(child);
+}
+
+void abort_on_smallest_stack() {
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, PTHREAD_STACK_MIN);
+  pthread_t thread{};
+  pthread_create(
+      &thread, &attributes, [](void*) -> void* { abort(); }, nullptr);
+  pthread_join(thread, nullptr);
+}
+
+void in_fork_child(Value step);
+
+void call_back(const char* event, const char* folder, void* user) {
+  const bool written = access((std::string(folder) + "/summary.txt").c_str(), F_OK) == 0;
+  say(std::string("callback ") + event + (written ? " after the summary " : " too early ") + static_cast<char*>(user));
+}
+
+void annotate(Value pair) {
+  const size_t colon = pair.find(':');
+  say("annotated " + std::to_string(ncclguardAnnotate(pair.substr(0, colon).c_str(), pair.substr(colon + 1).c_str())));
+}
+
+void write_dossier() {
+  const char* folder = ncclguardWriteDossier();
+  say(std::string("folder ") + (folder != nullptr ? folder : "none"));
+}
+
+void load_shim(Value path) {
+  void* shim = dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL);
+  say(shim != nullptr ? "loaded" : dlerror());
+}
+
+void break_stderr() {
+  int ends[2];
+  if (pipe(ends) != 0) abort();
+  dup2(ends[1], STDERR_FILENO);
+  close(ends[0]);
+}
+
+void fill_stderr() {
+  int ends[2];
+  if (pipe2(ends, O_NONBLOCK) != 0) abort();
+  while (write(ends[1], "full", 4) > 0) {
+  }
+  fcntl(ends[1], F_SETFL, 0);
+  dup2(ends[1], STDERR_FILENO);
+}
+
+// Never destroyed: one thread may exit while others look up their step.
+const auto& kSteps = *new std::map<std::string, std::function<void(Value)>>{
+    // The C API. Asking for a dossier arms the shim.
+    {"arm", [](Value) { write_dossier(); }},
+    {"annotate", annotate},
+    {"callback", [](Value) { ncclguardSetCallback(call_back, const_cast<char*>("with its argument")); }},
+    {"stuck_callback", [](Value) { ncclguardSetCallback([](auto...) { deaths::sleep_forever(); }, nullptr); }},
+    {"load_shim", load_shim},
+
+    // Deaths.
+    {"abort", [](Value) { abort(); }},  // [abort]
+    {"throw", [](Value text) { throw std::runtime_error(text); }},
+    {"throw_derived", [](Value) { throw deaths::LoaderError(); }},
+    {"throw_int", [](Value) { throw 7; }},
+    {"rethrow", [](Value text) { std::rethrow_exception(std::make_exception_ptr(std::logic_error(text))); }},
+    {"assert", [](Value) { deaths::failed_assert(); }},
+    {"corrupt_heap", [](Value) { deaths::corrupt_heap(); }},
+    {"abort_in_malloc", [](Value) { deaths::abort_in_malloc(); }},
+    {"abort_on_smallest_stack", [](Value) { abort_on_smallest_stack(); }},
+    {"segv", [](Value) { deaths::wild_write(); }},
+    {"wild_call", [](Value) { deaths::wild_call(); }},
+    {"bus", [](Value) { deaths::truncated_mapping(); }},
+    {"overflow", [](Value) { deaths::overflow_stack(); }},
+    {"raise", [](Value signal) { raise(std::stoi(signal)); }},
+    {"fault_in_dumper", [](Value) { deaths::throw_treacherous(deaths::wild_write); }},
+    {"abort_in_dumper", [](Value) { deaths::throw_treacherous(abort); }},
+    {"hang_in_dumper", [](Value) { deaths::throw_treacherous(deaths::sleep_forever); }},
+    {"hold_loader_lock", [](Value) { deaths::hold_loader_lock(); }},
+
+    // The program's own signal handlers.
+    {"handler_returns", [](Value) { on_crashes(say_handled); }},
+    {"handler_once", [](Value) { on_crashes(say_handled, static_cast<int>(SA_RESETHAND)); }},
+    {"handler_raises", [](Value) { on_crashes(say_and_raise); }},
+    {"handler_raises_at_once", [](Value) { on_crashes(say_and_raise, SA_NODEFER); }},
+    {"handler_exits", [](Value) { on_crashes([](int) { say("handled"), _exit(9); }); }},
+    {"handler_execs", [](Value) { on_crashes([](int) { execlp("true", "true", nullptr); }); }},
+    {"handler_jumps",
+     [](Value) {
+       on(
+           SIGSEGV, [](int) { siglongjmp(g_probe, 1); }, SA_NODEFER);
+     }},
+    {"handler_ends_thread", [](Value) { on_crashes([](int) { pthread_exit(nullptr); }); }},
+    {"handler_repairs", [](Value) { expect_faults(); }},
+    {"handle", [](Value signal) { on(std::stoi(signal), say_handled); }},
+    {"handle_with_signal", [](Value number) { signal(std::stoi(number), say_handled); }},
+    {"swap_handlers", [](Value) { swap_handlers(); }},
+    {"jump_out_of_faults", [](Value) { jump_out_of_faults(); }},
+    {"fault_in_good_health", [](Value) { fault_in_good_health(); }},
+
+    // Exits and children.
+    {"exit", [](Value status) { exit(std::stoi(status)); }},
+    {"_exit", [](Value status) { _exit(std::stoi(status)); }},
+    {"quick_exit", [](Value status) { quick_exit(std::stoi(status)); }},
+    {"abort_at_exit", [](Value) { atexit(abort); }},
+    {"exec", [](Value program) { execlp(program.c_str(), program.c_str(), "one", "two", nullptr); }},
+    {"fork", in_fork_child},
+    {"vfork", [](Value) { in_vfork_child(); }},
+
+    // Its surroundings.
+    {"gate", wait_at_gate},
+    {"say", say},
+    {"close_all",
+     [](Value) {
+       for (int fd = STDERR_FILENO + 1; fd < FD_SETSIZE; ++fd) close(fd);
+     }},
+    {"break_stderr", [](Value) { break_stderr(); }},
+    {"fill_stderr", [](Value) { fill_stderr(); }},
+    {"silence_network", [](Value) { network::g_silent = true; }},
+};
+
+void take(Value step) {
+  const size_t equals = step.find('=');
+  kSteps.at(step.substr(0, equals))(equals == std::string::npos ? "" : step.substr(equals + 1));
+}
+
+void in_fork_child(Value step) {
+  const pid_t child = fork();
+  if (child == 0) {
+    take(step);
+    exit(0);
+  }
+  say_status(child);
+}
+
+void take_all(std::span<char*> steps);
+
+void take_on_threads(std::span<char*> steps, int count) {
+  std::barrier start(count);
+  std::vector<std::jthread> threads(static_cast<size_t>(count));
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      start.arrive_and_wait();
+      take_all(steps);
+    });
+  }
+}
+
+void take_all(std::span<char*> steps) {
+  for (; !steps.empty(); steps = steps.subspan(1)) {
+    const std::string step = steps[0];
+    if (step == "thread" || step == "threads")
+      return take_on_threads(steps.subspan(1), step == "thread" ? 1 : kThreads);
+    take(step);
+  }
+}
+
+}  // namespace
+
+int main(int count, char** arguments) {  // NOLINT(bugprone-exception-escape): that is one of the deaths
+  take_all({arguments + 1, arguments + count});
+}
