@@ -1,0 +1,1 @@
+"""The accuracy benchmark: plants GPU faults, and scores the reader's verdicts against the truth."""

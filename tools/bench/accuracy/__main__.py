@@ -1,0 +1,147 @@
+"""Plants GPU faults and scores the verdicts. Exits 1 if a verdict broke a promise, 2 if a trial failed to run."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from pathlib import Path
+
+from .archive import Archive, stored_trials
+from .plans import CASES, FAULTS, Plan, make_plans
+from .scoring import Json, Score, Truth, score
+from .table import Result, broken_promises, tables
+from .trials import Runner, TrialError, read_verdict
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python3 -m tools.bench.accuracy", description=__doc__)
+    add = parser.add_argument
+    add("--seed", type=int, default=1)
+    add("--faults", type=int, default=210, help="how many to plant, reruns and PyTorch's apart (default: %(default)s)")
+    add("--case", action="append", choices=list(CASES), help="run only this case, and no PyTorch program; repeatable")
+    add("--jobs", type=int, default=min(10, os.cpu_count() or 1), help="trials that start up side by side")
+    add("--deadline", type=float, default=float("inf"), metavar="SECONDS", help="start no trial after this time")
+    add("--results", type=Path, metavar="FILE", help="append a JSON line for each trial as it ends")
+    add("--archive", type=Path, metavar="FILE", help="keep every dossier and its truth in this tar file")
+    add("--rescore", type=Path, metavar="FILE", help="score the dossiers in an archive, which needs no GPU")
+    add("--build", type=Path, default=Path("build"), metavar="FOLDER", help="where the shim and the reader are")
+    add("--programs", type=Path, metavar="FOLDER", help="where the trial programs are, if not in the build's gpu/")
+    return parser.parse_args()
+
+
+@dataclass
+class Tally:
+    log: Path | None
+    results: list[Result] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+
+    def record(self, truth: Truth, verdict: Json, seconds: float | None = None) -> Score:
+        result = score(verdict, truth)
+        self.results.append((truth, result))
+        if self.log:
+            line = {**asdict(truth), **asdict(result), "summary": verdict.get("summary"), "seconds": seconds}
+            with open(self.log, "a") as log:
+                log.write(json.dumps(line) + "\n")
+        return result
+
+
+@dataclass
+class Session:
+    runner: Runner
+    reader: Path
+    archive: Archive | None
+    tally: Tally
+    deadline: float
+
+    def attempt(self, name: str, run: Callable[[Path], Truth]) -> Score | None:
+        started = time.monotonic()
+        if started > self.deadline:
+            self.tally.skipped.append(name)
+            return None
+        with tempfile.TemporaryDirectory(prefix=f"{name}-", dir=self.runner.lock.parent) as temporary:
+            folder = Path(temporary)
+            try:
+                truth = run(folder)
+            except (TrialError, subprocess.TimeoutExpired) as error:
+                self.tally.failures.append(f"{name}: {error}")
+                return None
+            seconds = round(time.monotonic() - started, 2)
+            if self.archive:
+                self.archive.add_trial(folder, truth)
+            return self.tally.record(truth, read_verdict(self.reader, folder / "dossiers"), seconds)
+
+    def plant(self, plan: Plan, setting: str = "") -> str:
+        """Returns the setting with which to run it again, if any."""
+        result = self.attempt(plan.name, partial(self.runner.run, plan=plan, setting=setting))
+        if sys.stderr.isatty():
+            print(f"{len(self.tally.results)} verdicts scored", end="\r", file=sys.stderr)
+        return result.deciding_setting if result and plan.case.rerun else ""
+
+    def run_all(self, pool: ThreadPoolExecutor, plans: list[Plan], pytorch_faults: tuple[str, ...]) -> None:
+        """Reruns come last, so that a deadline cuts those first."""
+        others = [
+            pool.submit(self.attempt, "pytorch", partial(self.runner.run_pytorch, fault=fault))
+            for fault in pytorch_faults
+        ]
+        settings = pool.map(self.plant, plans)
+        reruns = [pool.submit(self.plant, plan, setting) for plan, setting in zip(plans, settings) if setting]
+        for other in others:
+            other.result()
+        for rerun in reruns:
+            rerun.result()
+
+
+def measure(arguments: argparse.Namespace, reader: Path, tally: Tally) -> None:
+    build = arguments.build.resolve()
+    programs = (arguments.programs or build / "gpu/tools/bench/accuracy").resolve()
+    shim = build / "lib/libncclguard.so"
+    for needed in (shim, reader, programs / "trial"):
+        if not needed.exists():
+            raise FileNotFoundError(f"{needed} is missing: run `make all gpu-programs`")
+    archive = Archive(arguments.archive, programs / "trial") if arguments.archive else None
+    plans = make_plans([CASES[name] for name in arguments.case or CASES], arguments.seed, arguments.faults)
+    with_pytorch = not arguments.case and importlib.util.find_spec("torch") is not None
+    with tempfile.TemporaryDirectory(prefix="accuracy-") as scratch, ThreadPoolExecutor(arguments.jobs) as pool:
+        lock = Path(scratch, "lock")
+        lock.touch()
+        session = Session(Runner(shim, programs, lock), reader, archive, tally, time.monotonic() + arguments.deadline)
+        session.run_all(pool, plans, FAULTS if with_pytorch else ())
+    if archive:
+        archive.close()
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    reader = arguments.build.resolve() / "bin/ncclguard"
+    tally = Tally(arguments.results)
+    try:
+        if arguments.rescore:
+            for truth, folder, sysroot in stored_trials(arguments.rescore):
+                tally.record(truth, read_verdict(reader, folder / "dossiers", "--sysroot", str(sysroot)))
+        else:
+            measure(arguments, reader, tally)
+    except (OSError, ValueError) as error:
+        print(f"accuracy: {error}", file=sys.stderr)
+        return 2
+    print(tables(tally.results))
+    broken = broken_promises(tally.results)
+    print(f"\n{len(tally.results)} verdicts, reruns included; {len(broken)} broken promises")
+    print(f"{len(tally.failures)} trials failed to run; {len(tally.skipped)} were not started before the deadline")
+    for line in broken[:20] + tally.failures[:5]:
+        print(line)
+    return 1 if broken else 2 if tally.failures or not tally.results else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,201 @@
+// Runs one trial of the accuracy benchmark, and prints where it planted the fault.
+//
+//   trial PLAN LOCK [PIPE]   PIPE is the descriptor that leads to the peer, in a plan with collectives
+//   trial PLAN --peer PIPE
+//
+// Many trials start up side by side, but each holds LOCK while its kernels run, so that they have the GPU to
+// themselves.
+#include <fcntl.h>
+#include <nccl.h>
+#include <sched.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <cstdio>
+#include <fstream>
+#include <thread>
+
+#include "plan.cuh"
+#include "trial_kernels.cuh"
+
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr unsigned kLifetimeSeconds = 60;
+constexpr size_t kReducedElements = 1 << 16;
+constexpr int kCrowdThreads = 4;
+constexpr auto kLongestWaitForFault = 60s;
+constexpr auto kTimeForErrorToSurface = 15ms;
+
+#define REQUIRE(condition) \
+  if (!(condition)) throw std::runtime_error("failed: " #condition)
+
+cudaStream_t new_stream() {
+  cudaStream_t stream;
+  REQUIRE(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking) == cudaSuccess);
+  return stream;
+}
+
+// One of two ranks, which may share a GPU.
+class Ring {
+ public:
+  Ring(int rank, int pipe) : stream_(new_stream()) {
+    ncclUniqueId id;
+    if (rank == 0) REQUIRE(ncclGetUniqueId(&id) == ncclSuccess);
+    REQUIRE((rank == 0 ? write(pipe, &id, sizeof id) : read(pipe, &id, sizeof id)) == sizeof id);
+    REQUIRE(ncclCommInitRank(&communicator_, 2, id, rank) == ncclSuccess);
+    REQUIRE(cudaMalloc(&buffer_, kReducedElements * sizeof(float)) == cudaSuccess);
+    REQUIRE(cudaEventCreateWithFlags(&ready_, cudaEventDisableTiming) == cudaSuccess);
+    all_reduce();
+    REQUIRE(cudaStreamSynchronize(stream_) == cudaSuccess);
+  }
+
+  void all_reduce() { ncclAllReduce(buffer_, buffer_, kReducedElements, ncclFloat, ncclMax, communicator_, stream_); }
+
+  void all_reduce_after(cudaStream_t producer) {
+    cudaEventRecord(ready_, producer);
+    cudaStreamWaitEvent(stream_, ready_, 0);
+    all_reduce();
+  }
+
+ private:
+  cudaStream_t stream_;
+  ncclComm_t communicator_ = nullptr;
+  float* buffer_ = nullptr;
+  cudaEvent_t ready_ = nullptr;
+};
+
+// Starts at a byte from the pipe and leaves when that closes, so that it never spins while another trial has the GPU.
+void run_peer(const Plan& plan, int pipe) {
+  Ring ring(1, pipe);
+  char byte;
+  REQUIRE(read(pipe, &byte, 1) == 1);
+  for (unsigned count = plan.all_reduces(); count > 0; --count) ring.all_reduce();
+  REQUIRE(read(pipe, &byte, 1) == 0);
+}
+
+class Trial {
+ public:
+  Trial(Plan plan, int pipe) : plan_(std::move(plan)), pipe_(pipe) {
+    for (unsigned index = 0; index < plan_.streams; ++index) streams_.push_back(new_stream());
+    unsigned* runs = nullptr;
+    REQUIRE(cudaMalloc(&runs, 2 * sizeof *runs) == cudaSuccess && cudaMemset(runs, 0, 2 * sizeof *runs) == cudaSuccess);
+    REQUIRE(cudaHostAlloc(const_cast<int**>(&fired_), sizeof(int), cudaHostAllocMapped) == cudaSuccess);
+    *fired_ = 0;
+    for (Operation& operation : plan_.step) {
+      if (!operation.all_reduce) prepare(operation, runs);
+    }
+    if (plan_.all_reduces() > 0) ring_ = new Ring(0, pipe_);  // never destroyed: that would hang after the fault
+    if (plan_.graph) capture();
+    REQUIRE(cudaDeviceSynchronize() == cudaSuccess);
+  }
+
+  // Makes no CUDA call between the last launch and the time that the error has surfaced.
+  void run() {
+    std::vector<std::jthread> crowd;
+    for (int count = plan_.crowded_cpu >= 0 ? kCrowdThreads : 0; count > 0; --count) {
+      crowd.emplace_back([](const std::stop_token& done) {
+        while (!done.stop_requested()) continue;
+      });
+    }
+    if (ring_ != nullptr) REQUIRE(write(pipe_, "g", 1) == 1);
+    for (unsigned step = 0; step < plan_.steps; ++step) {
+      if (plan_.graph) {
+        cudaGraphLaunch(graph_, streams_[0]);
+      } else {
+        submit_step();
+      }
+    }
+    if (plan_.stop) raise(SIGSTOP);
+    const auto deadline = std::chrono::steady_clock::now() + kLongestWaitForFault;
+    while (*fired_ == 0 && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(1ms);
+    REQUIRE(*fired_ != 0);
+    std::this_thread::sleep_for(kTimeForErrorToSurface);
+  }
+
+ private:
+  void prepare(Operation& operation, unsigned* runs) {
+    REQUIRE(operation.kernel < std::size(kLaunchers));
+    const Launcher& launcher = kLaunchers[operation.kernel];
+    // Loads it now: a kernel loaded at its first launch waits for those that are running.
+    cudaFuncAttributes attributes;
+    REQUIRE(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(launcher.kernel)) == cudaSuccess);
+    operation.work.runs = runs;
+    operation.work.fired = fired_;
+    operation.work.wild = kWildAddress;
+    if (operation.work.fault == Fault::kNone) return;
+    std::printf("planted %s %d %p\n", launcher.name, launcher.line, static_cast<void*>(streams_[operation.stream]));
+    std::fflush(stdout);
+  }
+
+  void capture() {
+    cudaGraph_t graph;
+    REQUIRE(cudaStreamBeginCapture(streams_[0], cudaStreamCaptureModeGlobal) == cudaSuccess);
+    submit_step();
+    REQUIRE(cudaStreamEndCapture(streams_[0], &graph) == cudaSuccess);
+    REQUIRE(cudaGraphInstantiate(&graph_, graph, 0) == cudaSuccess);
+  }
+
+  void submit_step() {
+    cudaLaunchAttribute dependent{};
+    dependent.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    dependent.val.programmaticStreamSerializationAllowed = 1;
+    for (const Operation& operation : plan_.step) {
+      if (operation.all_reduce) {
+        ring_->all_reduce_after(streams_[0]);
+        continue;
+      }
+      const cudaLaunchConfig_t config{.gridDim = operation.blocks,
+                                      .blockDim = operation.threads,
+                                      .stream = streams_[operation.stream],
+                                      .attrs = &dependent,
+                                      .numAttrs = plan_.dependent ? 1U : 0U};
+      kLaunchers[operation.kernel].launch(config, operation.work);
+    }
+  }
+
+  Plan plan_;
+  int pipe_;
+  std::vector<cudaStream_t> streams_;
+  volatile int* fired_ = nullptr;
+  Ring* ring_ = nullptr;
+  cudaGraphExec_t graph_ = nullptr;
+};
+
+void run_trial(const Plan& plan, const char* lock_file, int pipe) {
+  if (plan.crowded_cpu >= 0) {
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(plan.crowded_cpu, &one);
+    REQUIRE(sched_setaffinity(0, sizeof one, &one) == 0);
+  }
+  Trial trial(plan, pipe);
+  const int lock = open(lock_file, O_RDONLY | O_CLOEXEC);
+  REQUIRE(flock(lock, LOCK_EX) == 0);
+  trial.run();
+  close(lock);
+  const cudaError_t error = cudaDeviceSynchronize();
+  std::printf("error %d\n", static_cast<int>(error));
+  REQUIRE(error != cudaSuccess);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  alarm(kLifetimeSeconds);
+  if (argc < 3) throw std::runtime_error("usage: trial PLAN LOCK|--peer [PIPE]");
+  std::ifstream file(argv[1]);
+  const Plan plan = read_plan(file);
+  const int pipe = argc > 3 ? std::stoi(argv[3]) : -1;
+  const bool peer = argv[2] == std::string("--peer");
+  peer ? run_peer(plan, pipe) : run_trial(plan, argv[2], pipe);
+  std::fflush(stdout);
+  // The runtime's exit handlers would wait for collectives that can no longer finish.
+  _exit(peer ? 0 : 1);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "trial: %s\n", error.what());
+  _exit(2);
+}

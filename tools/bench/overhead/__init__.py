@@ -1,0 +1,1 @@
+"""What the shim costs, and what its alternatives cost."""

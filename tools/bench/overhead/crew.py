@@ -1,0 +1,144 @@
+"""The workers of one part, and the rounds in which they take turns."""
+
+from __future__ import annotations
+
+import json
+import random
+import subprocess
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from .results import Results
+from .serving import Values
+from .variants import MAIN, VARIANTS
+from .workers import CommandError, Worker, WorkerError
+
+# How long a turn may take, and how much longer than the main variants another may take to get ready.
+TURN_S, STRAGGLER_S = 10, 6
+# The fewest rounds that give an interval.
+SPARING_ROUNDS = 6
+RELEASE_S = 0.2
+
+
+@dataclass(frozen=True)
+class Part:
+    program: list[str]
+    commands: list[str]
+    variants: tuple[str, ...]
+    weight: float  # its share of the time
+    main: tuple[str, ...] = MAIN
+    sparing: bool = False  # variants other than the main ones sit most rounds out
+    footprint: bool = False
+    idle: bool = False
+
+
+class Crew:
+    def __init__(self, name: str, part: Part, build: Path, results: Results) -> None:
+        self.name, self.part, self.build, self.results = name, part, build, results
+        self.workers: dict[str, Worker] = {}
+        self.failed: set[tuple[str, str]] = set()
+
+    def start(self, scratch: Path) -> None:
+        for variant in self.part.variants:
+            folder = scratch / self.name / variant
+            try:
+                self.workers[variant] = Worker(
+                    self.part.program, self.part.commands, VARIANTS[variant], self.build, folder
+                )
+            except OSError as error:
+                self.fail(variant, "start", error)
+
+    def fail(self, variant: str, command: str, why: object) -> None:
+        self.failed.add((variant, command))
+        self.results.add(self.name, variant, command=command, failure=str(why))
+
+    def dismiss(self, variants: Iterable[str]) -> None:
+        leaving = [self.workers.pop(variant) for variant in list(variants) if variant in self.workers]
+        for worker in leaving:
+            worker.kill()
+        for worker in leaving:
+            worker.close()
+
+    def ask_all(self, command: str, deadline: float) -> None:
+        """Side by side. Whoever fails leaves."""
+        for worker in self.workers.values():
+            worker.send(command)
+        main = [variant for variant in self.workers if variant in self.part.main]
+        others = [variant for variant in self.workers if variant not in main]
+        for variants in (main, others):
+            for variant in variants:
+                try:
+                    self.workers[variant].receive(deadline)
+                except CommandError as error:
+                    self.fail(variant, command, error)
+                    self.dismiss([variant])
+            deadline = min(deadline, time.monotonic() + STRAGGLER_S)
+        self.results.add(self.name, "all", command=command)
+
+    def prepare(self, deadline: float) -> None:
+        self.ask_all("prepare", deadline)
+        for variant, worker in list(self.workers.items()):
+            if VARIANTS[variant].shim and not any(worker.dossiers.rglob("journal")):
+                self.fail(variant, "prepare", f"the shim did not start: {worker.last_words()}")
+                self.dismiss([variant])
+
+    def ask(self, variant: str, command: str, deadline: float) -> Values | None:
+        if variant not in self.workers or (variant, command) in self.failed:
+            return None
+        try:
+            self.workers[variant].send(command)
+            return self.workers[variant].receive(min(deadline, time.monotonic() + TURN_S))
+        except CommandError as error:
+            self.fail(variant, command, error)
+            if isinstance(error, WorkerError):
+                self.dismiss([variant])
+            return None
+
+    def turn(self, variant: str, command: str, number: int, deadline: float) -> None:
+        if values := self.ask(variant, command, deadline):
+            self.results.add(self.name, variant, command=command, round=number, values=values)
+
+    def take_turns(self, rounds: int, until: float, deadline: float) -> None:
+        """No turn starts after `until`. The main variants run next to each other, in an order that changes."""
+        shuffle = random.Random(0).shuffle
+        for number in range(rounds):
+            everyone = not self.part.sparing or (number % 2 == 1 and number < 2 * SPARING_ROUNDS)
+            for command in self.part.commands:
+                main = list(self.part.main)
+                others = [variant for variant in self.workers if everyone and variant not in main]
+                groups = [main, others]
+                for order in (main, others, groups):
+                    shuffle(order)
+                for variant in groups[0] + groups[1]:
+                    if time.monotonic() > until:
+                        return
+                    self.turn(variant, command, number, deadline)
+
+    def note_coverage(self) -> None:
+        """What the shim watched and skipped, so that a low cost can be told from a check that did not run."""
+        if "shim" not in self.workers:
+            return
+        command = [str(self.build / "bin/ncclguard"), "report", "--format", "json", str(self.workers["shim"].dossiers)]
+        try:
+            report = json.loads(subprocess.run(command, capture_output=True, timeout=TURN_S).stdout)
+            self.results.add(self.name, "shim", coverage=report["coverage"], output=self.workers["shim"].last_words())
+        except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+            self.fail("shim", "coverage", error)
+
+    def weigh(self, deadline: float) -> None:
+        """Ends the workers but one. A process held as much of the GPU's memory as that one sees come free."""
+        self.dismiss(set(self.workers) - set(MAIN))
+        time.sleep(RELEASE_S)
+        for variant in ("shim", "twin"):
+            if variant not in self.workers:
+                continue
+            worker = self.workers[variant]
+            values = {"host_mib": worker.resident_mib(), "files_mib": worker.files_mib()}
+            before = self.ask("plain", "free", deadline)
+            self.dismiss([variant])
+            time.sleep(RELEASE_S)
+            if before and (after := self.ask("plain", "free", deadline)):
+                values["gpu_mib"] = after["mib"] - before["mib"]
+            self.results.add(self.name, variant, command="footprint", round=0, values=values)

@@ -1,0 +1,1 @@
+include $(wildcard tools/bench/*/part.mk)
