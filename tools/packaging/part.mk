@@ -1,0 +1,1 @@
+include $(addprefix tools/packaging/,companions.mk install.mk portable.mk)
