@@ -73,8 +73,6 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if marker := FOLDER_MARKERS.get(item.path.parent.name):
             item.add_marker(marker)
-        if item.path.parent.name == "launchers":
-            item.add_marker(pytest.mark.unsanitized("address", "thread", reason="the launchers would be checked too"))
         if item.get_closest_marker(other):
             item.add_marker(pytest.mark.skip(reason=f"needs --backend {other}"))
         if item.get_closest_marker("slow") and not config.getoption("slow"):
