@@ -32,12 +32,15 @@ lint-python:
 
 lint-tidy: $(TIDY_SOURCES:%=$(OBJ)/%.tidy)
 
+# From version 22 on it skips the system's headers, which takes two thirds off its time.
+CLANG_TIDY ?= $(if $(shell command -v clang-tidy-22),clang-tidy-22,clang-tidy)
+
 # $(call tidy,FILE,COMPILER FLAGS,CLANG-TIDY FLAGS)
 define tidy
 @mkdir -p $(@D)
 @echo clang-tidy $<
 @$(CXX) $2 $(BASE_FLAGS) $(CPPFLAGS) -MM -MP -MT $@ -MF $@.d $<
-@clang-tidy --quiet --config-file=.clang-tidy $3 $1 -- $2 $(BASE_FLAGS) $(CPPFLAGS) -fno-caret-diagnostics
+@$(CLANG_TIDY) --quiet --config-file=.clang-tidy $3 $1 -- $2 $(BASE_FLAGS) $(CPPFLAGS) -fno-caret-diagnostics
 @touch $@
 endef
 

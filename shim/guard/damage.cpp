@@ -40,7 +40,7 @@ std::vector<Breach> breaches_in(const Answer& answer, const Member& member) {
     const auto index = static_cast<unsigned>(role);
     const Damage& damage = answer.damage[kInputZone + index];
     const auto& memory = role == BufferRole::kInput ? member.input_memory : member.output_memory;
-    if (damage.count == 0 || !retire_red_zone(memory->base, probe.zones[index].serial)) continue;
+    if (damage.count == 0 || !memory || !retire_red_zone(memory->base, probe.zones[index].serial)) continue;
     breaches.push_back({BreachKind::kRedZone, role, memory->base, damage.first, length_of(damage), memory->bytes});
   }
 

@@ -20,10 +20,11 @@ bool written_by_others(const Range& range, const Member& member, std::span<const
 
 Span span_of(const Range& range) { return {range.address, range.bytes}; }
 
-void plan_borrowed_bands(Probe& probe, const Member& member, std::span<const Member> group) {
+void plan_borrowed_bands(Probe& probe, const Member& member, const progress::Allocation& memory,
+                         std::span<const Member> group) {
   const Range& output = member.buffers.output;
-  const uint64_t below = std::min<uint64_t>(kBorrowedBytes, output.address - member.output_memory->base);
-  const uint64_t above = std::min<uint64_t>(kBorrowedBytes, member.output_memory->end() - output.end());
+  const uint64_t below = std::min<uint64_t>(kBorrowedBytes, output.address - memory.base);
+  const uint64_t above = std::min<uint64_t>(kBorrowedBytes, memory.end() - output.end());
   const Range bands[2] = {{output.address - below, below}, {output.end(), above}};
   for (unsigned i = 0; i < 2; ++i) {
     if (!written_by_others(bands[i], member, group)) probe.borrowed[i] = span_of(bands[i]);
@@ -57,7 +58,7 @@ Probe plan_probe(const Member& member, std::span<const Member> group, const prog
     probe.staged = {member.staging.copy, member.staging.original.bytes};
     probe.output.address = member.staging.moved(buffers.output.address);
   } else {
-    plan_borrowed_bands(probe, member, group);
+    plan_borrowed_bands(probe, member, *member.output_memory, group);
   }
   probe.zones[1] = red_zone_of(member.output_memory->base, context);
   if (probe.zones[0].address == probe.zones[1].address) probe.zones[0] = {};

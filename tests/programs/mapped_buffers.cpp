@@ -54,10 +54,11 @@ int main(int argc, char** argv) {
   CHECK(ncclAllReduce(allocate<int>(1), allocate<int>(1), 1, ncclInt, ncclSum, communicator, nullptr));
   CHECK(cudaDeviceSynchronize());
   auto* values = reinterpret_cast<int*>(place_buffer(argv[1]));
-  CHECK(ncclAllReduce(values, values, kBytes / sizeof(int), ncclInt, ncclSum, communicator, nullptr));  // [reduce]
+  constexpr size_t kCount = kBytes / sizeof(int);
+  CHECK(ncclAllReduce(values, values, kCount, ncclInt, ncclSum, communicator, nullptr));  // [reduce]
   int ends[2] = {};
   CHECK(cudaMemcpy(&ends[0], values, sizeof(int), cudaMemcpyDeviceToHost));
-  CHECK(cudaMemcpy(&ends[1], values + kBytes / sizeof(int) - 1, sizeof(int), cudaMemcpyDeviceToHost));
+  CHECK(cudaMemcpy(&ends[1], values + kCount - 1, sizeof(int), cudaMemcpyDeviceToHost));
   std::printf("%d %d\n", ends[0], ends[1]);
   CHECK(ncclCommDestroy(communicator));
 }

@@ -100,7 +100,7 @@ diagnosis::Diagnosis diagnose_newest(const std::vector<const Attempt*>& attempts
     if (found.verdict.kind != diagnosis::Kind::kNone) return found;
     if (!latest) latest = std::move(found);
   }
-  return *latest;
+  return std::move(latest).value();
 }
 
 Reading::Reading(const Arguments& arguments)

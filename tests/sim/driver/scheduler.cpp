@@ -203,6 +203,7 @@ void wait_until(Context& context, const std::function<bool()>& condition) {
 
 void wait_until_idle(Context& context) {
   std::vector<Position> ends;
+  ends.reserve(context.busy.size());
   for (const StreamPtr& stream : context.busy) ends.push_back(end_of(stream));
   wait_until(context, [&] { return std::all_of(ends.begin(), ends.end(), std::mem_fn(&Position::reached)); });
 }

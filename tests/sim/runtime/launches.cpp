@@ -42,7 +42,8 @@ extern "C" void sim::sim_register_kernel(KernelImage* image) {
 cudaError_t cudaGetKernel(cudaKernel_t* kernel, const void* function) {
   Registered* registered = find_kernel(function);
   if (!registered) return note(cudaErrorInvalidDeviceFunction);
-  if ((*kernel = registered->kernel)) return cudaSuccess;
+  *kernel = registered->kernel;
+  if (*kernel) return cudaSuccess;
   CUlibrary library = nullptr;
   cudaError_t error =
       FORWARD(cuLibraryLoadData, 12000, &library, registered->image, nullptr, nullptr, 0, nullptr, nullptr, 0);

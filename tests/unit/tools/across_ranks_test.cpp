@@ -201,7 +201,7 @@ TEST(Stall, TheEndOfAChainOfWaitsIsBlamedLiveAndKilled) {
   job.step(kWorld, {}, {2, 3});
   job.stall();
   job.main_thread_at(3, 77);
-  EXPECT_EQ(job.judge().verdict().site->line, 77);
+  EXPECT_EQ(job.judge().verdict().site.value().line, 77);
   EXPECT_TRUE(says(job.judge(), Kind::kRankStalled, {3}));
   EXPECT_TRUE(says(job.judge({3}), Kind::kUnknown, {})) << "rank 2 is a victim, and a missing file shows nothing";
   job.kill_all();

@@ -37,7 +37,7 @@ FaultedRank one_stream(int code) {
 TEST(FaultWindow, FreshPollsMakeTheFrontierLikely) {
   const Finding finding = fault_finding(one_stream(700));
   EXPECT_EQ(finding.kernel, "first");
-  EXPECT_EQ(finding.site->line, 11);
+  EXPECT_EQ(finding.site.value().line, 11);
   EXPECT_EQ(finding.confidence, Confidence::kLikely);
   EXPECT_EQ(finding.action, Action::kInvestigate);
   EXPECT_EQ(detail<int64_t>(finding, "windows.0.first"), 2);
@@ -164,7 +164,7 @@ TEST(FaultStreams, ComputeOutweighsACollectiveUnlessItsBufferWasUnmapped) {
       format::Memory{.address = 0x1000, .bytes = 4096, .after_launch = 6, .event = format::MemoryEvent::kUnmap});
   const Finding finding = fault_finding(rank);
   EXPECT_EQ(finding.kernel, "ncclDevKernel_AllReduce");
-  EXPECT_EQ(finding.site->line, 30);
+  EXPECT_EQ(finding.site.value().line, 30);
   EXPECT_EQ(finding.action, Action::kFixCode);
 }
 
@@ -224,7 +224,7 @@ TEST(FaultGraph, ANodeThatUsesFreedMemoryIsBlamedWhereItWasCaptured) {
   rank.journal.at<format::Graph>(0).freed = {.seq = 1, .address = 0x1000, .bytes = 64};
   const Finding finding = fault_finding(rank);
   EXPECT_EQ(finding.kernel, "n3");
-  EXPECT_EQ(finding.site->line, 4);
+  EXPECT_EQ(finding.site.value().line, 4);
   EXPECT_EQ(detail<std::string>(finding, "freed.address"), "0x1000");
 }
 

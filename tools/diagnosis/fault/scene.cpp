@@ -45,9 +45,8 @@ void add_errors(const dossier::Process& process, std::vector<Scene>& scenes) {
 }
 
 // A file that was changed after the fault says nothing about the code that ran.
-void find_python_function(Scene& scene) {
+void find_python_function(const Scene& scene, Assertion& assertion) {
   constexpr uint64_t kLargestSource = 16 << 20;
-  Assertion& assertion = *scene.assertion;
   if (!assertion.file.starts_with('/') || !assertion.file.ends_with(".py")) return;
   const symbols::File file(assertion.file);
   if (!file || file.size() > kLargestSource || file.modified() > scene.process->wall(scene.time)) return;
@@ -63,8 +62,7 @@ void add_assertion(const dossier::Process& process, std::vector<Scene>& scenes) 
   const auto asserted = [](const Scene& scene) { return scene.code == kAssertFailed; };
   if (std::count_if(scenes.begin(), scenes.end(), asserted) != 1) return;
   Scene& scene = *std::find_if(scenes.begin(), scenes.end(), asserted);
-  scene.assertion = parse_assertion(process.text(incident->message));
-  find_python_function(scene);
+  find_python_function(scene, scene.assertion.emplace(parse_assertion(process.text(incident->message))));
 }
 
 // The driver aborts once it has written the dump, so no call need ever have returned the error.

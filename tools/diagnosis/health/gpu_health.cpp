@@ -103,7 +103,7 @@ class Describer {
     const uint64_t corrected = number(fact::kEccCorrected).value_or(0);
     const uint64_t before = number(fact::kEccBefore).value_or(0);
     if (!uncorrected) add("ECC not observed");
-    if (uncorrected > 0U) say(counted(*uncorrected, "new uncorrected ECC error"), true);
+    if (uncorrected && *uncorrected != 0) say(counted(*uncorrected, "new uncorrected ECC error"), true);
     if (corrected != 0) say(counted(corrected, "corrected ECC error"));
     if (uncorrected == 0U && corrected == 0) say("ECC counters unchanged");
     if (before != 0) say(counted(before, "uncorrected ECC error") + " since the driver was loaded", true);
@@ -112,8 +112,8 @@ class Describer {
 
   // Links correct a few errors in normal running, so their counts are shown and not judged.
   void describe_links() {
-    if (const auto errors = number(fact::kNvlinkErrors); errors > 0U) say(counted(*errors, "corrected NVLink error"));
-    if (const auto replays = number(fact::kPcieReplays); replays > 0U) say(counted(*replays, "PCIe replay"));
+    if (const uint64_t errors = number(fact::kNvlinkErrors).value_or(0)) say(counted(errors, "corrected NVLink error"));
+    if (const uint64_t replays = number(fact::kPcieReplays).value_or(0)) say(counted(replays, "PCIe replay"));
     const std::vector<std::string_view> width = split(fact_text(process_, gpu_key(uuid_, fact::kPcieWidth)), '/');
     if (width.size() == 2 && width[0] != width[1])
       say(fmt::format("PCIe runs at x{} of x{}", width[0], width[1]), true);

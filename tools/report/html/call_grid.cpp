@@ -102,6 +102,7 @@ CallGrid make_call_grid(const dossier::Group& group, const std::vector<int>& cau
   for (size_t index = 0; index < calls.size(); ++index) {
     const dossier::Member& member = group.members[index];
     std::vector<Cell> cells;
+    cells.reserve(numbers.size());
     for (size_t column = 0; column < numbers.size(); ++column) {
       cells.push_back(cell_of(member, numbers[column], calls[index][column], usual[column]));
     }
