@@ -1,10 +1,12 @@
 #include "incident/arming.h"
 
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 
+#include "incident/child.h"
 #include "incident/handler.h"
 #include "incident/identity.h"
 #include "incident/incident.h"
@@ -22,7 +24,7 @@
 namespace ncclguard::incident {
 namespace {
 
-constexpr uint64_t kCrashArmingTime = 15 * safe::kSecond;
+constexpr uint64_t kCrashArmingTime = journal::kPlaces * journal::kProbePatience + 10 * safe::kSecond;
 
 safe::LockWord g_lock{0};
 std::atomic<bool> g_decided{false};
@@ -52,6 +54,19 @@ void lend_signal_stack() {
   }
 }
 
+// A crash cannot start a thread, so a child goes first and finds out whether the folder answers.
+journal::Probe probe_in_child(journal::Place place) {
+  alignas(16) static char stacks[journal::kPlaces][32 << 10];
+  const auto step = [](void* which) {
+    limit_child(journal::kProbePatience);
+    journal::probe(*static_cast<journal::Place*>(which));
+    return 0;
+  };
+  const int status = run_in_child(step, &place, stacks[static_cast<size_t>(place)]);
+  const bool killed = status > 0 && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+  return killed ? journal::Probe{} : journal::probe(place);
+}
+
 void arm_once(void (*open)(), void (*start)()) {
   if (options::disabled()) return;
   options::load();
@@ -60,7 +75,7 @@ void arm_once(void (*open)(), void (*start)()) {
     return;
   }
   record_identity();
-  journal::choose_root();
+  journal::choose_roots();
   open();
   options::find_mistakes(journal::warn_once_per_node);
   prepare_handler();
@@ -110,7 +125,7 @@ bool arm_for_crash() {
   if (g_pid == 0) note_start();
   if (g_decided || g_pid != getpid()) return armed_here();
   const Deadline deadline(kCrashArmingTime);
-  return arm_with([] { journal::open_storage(journal::probe_chosen_root(), false); }, lend_signal_stack);
+  return arm_with([] { journal::open_storage(probe_in_child, false); }, lend_signal_stack);
 }
 
 }  // namespace ncclguard::incident

@@ -1,25 +1,21 @@
 #include "incident/handler.h"
 
-#include <sched.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <csignal>
 
+#include "incident/child.h"
 #include "journal/journal.h"
 #include "options/options.h"
 #include "safe/files.h"
 #include "safe/glibc.h"
 #include "safe/system.h"
 #include "safe/writer.h"
-
-// clone() under the name that sanitizers leave alone: they take every clone for a fork.
-extern "C" int __clone(int (*body)(void*), void* stack, int flags, void* argument, ...);
 
 namespace ncclguard::incident {
 namespace {
@@ -109,19 +105,8 @@ int go_between(void* result) {
 Spawn spawn_handler(const char* event) {
   safe::Buffer<64> variable;
   g_environment[0] = const_cast<char*>((variable << kEventVariable << event).c_str());
-  sigset_t all;
-  sigset_t previous;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &previous);
   Spawn spawn;
-  // With no exit signal, only a wait for clones can see it.
-  const int child = __clone(go_between, g_stack + sizeof g_stack, CLONE_VM | CLONE_VFORK, &spawn);
-  if (child < 0) {
-    spawn.error = errno;
-  } else {
-    syscall(SYS_wait4, child, nullptr, __WALL, nullptr);
-  }
-  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  if (run_in_child(go_between, &spawn, g_stack) < 0) spawn.error = errno;
   return spawn;
 }
 

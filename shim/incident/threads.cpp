@@ -16,28 +16,36 @@
 namespace ncclguard::incident {
 namespace {
 
-constexpr uint64_t kProbePatience = 5 * safe::kSecond;
 constexpr size_t kSignalStackBytes = 256 << 10;
 
-journal::Probe g_probe;
-std::atomic<uint32_t> g_probed{0};
+struct Question {
+  journal::Place place{};
+  journal::Probe answer;
+  std::atomic<uint32_t> answered{0};
+};
+constinit Question g_questions[journal::kPlaces];
 
 pthread_key_t g_signal_stack;
 bool g_has_key = false;
 thread_local bool t_seen = false;
 
-void probe(void*) {
-  g_probe = journal::probe_chosen_root();
-  g_probed = 1;
-  safe::wake_all(g_probed);
+void answer(void* pointer) {
+  Question& question = *static_cast<Question*>(pointer);
+  question.answer = journal::probe(question.place);
+  question.answered = 1;
+  safe::wake_all(question.answered);
 }
 
 // A file system that has stopped answering takes only the probing thread with it.
-void open_storage() {
-  if (!safe::start_thread("ncclguard-probe", probe, nullptr)) probe(nullptr);
-  const uint64_t deadline = safe::deadline_in(kProbePatience);
-  while (g_probed == 0 && safe::time_until(deadline) != 0) safe::wait_on(g_probed, 0, safe::time_until(deadline));
-  journal::open_storage(g_probed != 0 ? g_probe : journal::Probe{}, true);
+journal::Probe probe_on_thread(journal::Place place) {
+  Question& question = g_questions[static_cast<size_t>(place)];
+  question.place = place;
+  if (!safe::start_thread("ncclguard-probe", answer, &question)) answer(&question);
+  const uint64_t deadline = safe::deadline_in(journal::kProbePatience);
+  while (question.answered == 0 && safe::time_until(deadline) != 0) {
+    safe::wait_on(question.answered, 0, safe::time_until(deadline));
+  }
+  return question.answered != 0 ? question.answer : journal::Probe{};
 }
 
 void free_signal_stack(void* memory) {
@@ -79,7 +87,7 @@ bool arm() {
   if (t_seen) return armed();
   if (!arming_decided()) {
     start_process();
-    if (!arm_with(open_storage, start_threads)) return false;
+    if (!arm_with([] { journal::open_storage(probe_on_thread, true); }, start_threads)) return false;
   }
   t_seen = true;
   if (armed()) give_signal_stack();

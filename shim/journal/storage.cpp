@@ -30,6 +30,8 @@ constexpr uint32_t kNetworkTypes[] = {0x6969,     0x517b,     0xff534d42, 0xfe53
 constexpr int64_t kLaunchSeconds = 600;
 
 constinit Folder g_chosen;
+constinit Folder g_local_dir;
+constinit Path g_tmpdir;
 constinit Folder g_local;
 bool g_mirrored = false;
 std::atomic<ino_t> g_journal_inode{0};
@@ -40,6 +42,14 @@ bool on_network(const safe::Fd& folder) {
   return fstatfs(folder.get(), &system) == 0 &&
          std::count(std::begin(kNetworkTypes), std::end(kNetworkTypes), static_cast<uint32_t>(system.f_type)) != 0;
 }
+
+Probe reach_of(const safe::Fd& folder) {
+  if (!folder) return {Reach::kFailed, errno};
+  return {on_network(folder) ? Reach::kNetwork : Reach::kLocal};
+}
+
+bool answers(Probe probe) { return probe.reach == Reach::kLocal || probe.reach == Reach::kNetwork; }
+bool lets_down(Probe probe) { return probe.reach == Reach::kFailed || probe.reach == Reach::kSilent; }
 
 bool create(Folder& folder) {
   safe::Buffer<NAME_MAX> job;
@@ -70,15 +80,15 @@ bool settle_in(std::string_view root, Folder::Root kind, bool live) {
   return false;
 }
 
+const char* temporary_path(Place place) { return place == Place::kTmpdir ? g_tmpdir.c_str() : "/tmp"; }
+
 // Somebody else may have taken the usual name, and TMPDIR may itself be on the network.
-bool settle_in_temporary(bool live) {
-  for (const std::string_view base : {options::variable("TMPDIR"), std::string_view("/tmp")}) {
-    if (base.empty()) continue;
+bool settle_in_temporary(Probe (*ask)(Place), bool live) {
+  for (const Place place : {Place::kTmpdir, Place::kTmp}) {
+    if (*temporary_path(place) == '\0') continue;
+    if (const Reach reach = ask(place).reach; reach == Reach::kNetwork || reach == Reach::kSilent) continue;
     Path root;
-    root << base;
-    const safe::Fd parent = safe::open_at(AT_FDCWD, root.c_str(), O_PATH | O_DIRECTORY);
-    if (parent && on_network(parent)) continue;
-    root << "/ncclguard-" << geteuid();
+    root << temporary_path(place) << "/ncclguard-" << geteuid();
     if (settle_in(root.view(), Folder::Root::kTemporary, live)) return true;
     if (errno != EPERM && errno != ENOTDIR && errno != ELOOP) continue;
     root << '-' << safe::hex(safe::wall_time());
@@ -127,7 +137,7 @@ bool falls_to_this_rank(std::string_view message) {
 
 }  // namespace
 
-void choose_root() {
+void choose_roots() {
   Path root;
   const std::string_view state = options::variable("XDG_STATE_HOME");
   const std::string_view home = options::variable("HOME");
@@ -139,31 +149,34 @@ void choose_root() {
     root << home << "/.local/state/ncclguard";
   }
   if (root.size() != 0) g_chosen.set_root(root.view(), Folder::Root::kChosen);
+  if (!options::get().local_dir.empty()) g_local_dir.set_root(options::get().local_dir, Folder::Root::kChosen);
+  g_tmpdir.clear() << options::variable("TMPDIR");
 }
 
-Probe probe_chosen_root() {
-  if (g_chosen.root().empty()) return {Reach::kUnset};
-  const safe::Fd root = g_chosen.open_root();
-  if (!root) return {Reach::kFailed, errno};
-  return {on_network(root) ? Reach::kNetwork : Reach::kLocal};
+Probe probe(Place place) {
+  if (place >= Place::kTmpdir) return reach_of(safe::open_at(AT_FDCWD, temporary_path(place), O_PATH | O_DIRECTORY));
+  const Folder& folder = place == Place::kChosen ? g_chosen : g_local_dir;
+  return folder.root().empty() ? Probe{Reach::kUnset} : reach_of(folder.open_root());
 }
 
-void open_storage(Probe chosen, bool live) {
-  const std::string_view local_dir = options::get().local_dir;
-  const bool usable = chosen.reach != Reach::kFailed && chosen.reach != Reach::kUnset;
-  Probe local{Reach::kLocal};
-  if (!local_dir.empty() && !settle_in(local_dir, Folder::Root::kChosen, live)) local = {Reach::kFailed, errno};
+void open_storage(Probe (*ask)(Place), bool live) {
+  Probe chosen = ask(Place::kChosen);
+  // Only a live process has a thread to spare for a folder that may come back.
+  const bool usable = answers(chosen) || (live && chosen.reach == Reach::kSilent);
+  const std::string_view local_dir = g_local_dir.root();
+  Probe local = local_dir.empty() ? Probe{Reach::kUnset} : ask(Place::kLocalDir);
+  if (answers(local) && !settle_in(local_dir, Folder::Root::kChosen, live)) local = {Reach::kFailed, errno};
   if (!g_local.created() && chosen.reach == Reach::kLocal && !settle_in(g_chosen.root(), Folder::Root::kChosen, live)) {
     chosen = {Reach::kFailed, errno};
   }
-  if (!g_local.created() && !settle_in_temporary(live) && chosen.reach == Reach::kUnset) {
+  if (!g_local.created() && !settle_in_temporary(ask, live) && chosen.reach == Reach::kUnset) {
     explain_fallback("a temporary folder", {Reach::kFailed, errno});
   }
   // A disk too full for a journal may still take the far smaller copy that an incident leaves.
   g_mirrored = usable && (!g_local.created() || g_local.root() != g_chosen.root());
 
-  if (local.reach == Reach::kFailed) explain_fallback(local_dir, local);
-  if (chosen.reach == Reach::kFailed || chosen.reach == Reach::kSilent) explain_fallback(g_chosen.root(), chosen);
+  if (lets_down(local)) explain_fallback(local_dir, local);
+  if (lets_down(chosen)) explain_fallback(g_chosen.root(), chosen);
 }
 
 const Folder& local_folder() { return g_local; }

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "journal/folder.h"
+#include "safe/system.h"
 
 namespace ncclguard::journal {
 
@@ -13,15 +14,21 @@ struct Probe {
   int error = 0;
 };
 
-// Works out NCCLGUARD_DIR or its default, touching no file.
-void choose_root();
+// NCCLGUARD_DIR or its default, NCCLGUARD_LOCAL_DIR, TMPDIR and /tmp.
+enum class Place { kChosen, kLocalDir, kTmpdir, kTmp };
+inline constexpr size_t kPlaces = 4;
+inline constexpr uint64_t kProbePatience = 5 * safe::kSecond;
 
-// Looks at that folder, and may never return if it is on a network.
-Probe probe_chosen_root();
+// Works out their paths, touching no file.
+void choose_roots();
+
+// Looks at one, and may never return if it is on a network.
+Probe probe(Place place);
 
 // Makes the local folder, named after journal::process(), and warns once about whatever it had to do without. With
-// `live` the journal moves into it; otherwise it stays in memory until it is copied.
-void open_storage(Probe chosen, bool live);
+// `live` the journal moves into it; otherwise it stays in memory until it is copied. `ask` is `probe` with a limit
+// of kProbePatience, and is called at most once for each place.
+void open_storage(Probe (*ask)(Place), bool live);
 
 const Folder& local_folder();
 
