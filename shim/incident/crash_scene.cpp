@@ -17,6 +17,14 @@
 namespace ncclguard::incident {
 namespace {
 
+std::optional<LoadedObject> find_libc() {
+  return LoadedObject::holding(reinterpret_cast<uintptr_t>(&gnu_get_libc_version));
+}
+
+bool lies_in(const void* function, uintptr_t return_address) {
+  return function != nullptr && _Unwind_FindEnclosingFunction(reinterpret_cast<void*>(return_address)) == function;
+}
+
 // std::exception_ptr as the ABI returns it. The reference that it holds is never released.
 struct ThrownObject {
   void* address;
@@ -32,10 +40,7 @@ class Runtime {
         current_type_(reinterpret_cast<const std::type_info* (*)()>(object.symbol("__cxa_current_exception_type"))),
         current_object_(reinterpret_cast<ThrownObject (*)()>(object.symbol("_ZSt17current_exceptionv"))) {}
 
-  bool terminates_at(uintptr_t return_address) const {
-    return terminate_ != nullptr &&
-           _Unwind_FindEnclosingFunction(reinterpret_cast<void*>(return_address)) == terminate_;
-  }
+  bool terminates_at(uintptr_t return_address) const { return lies_in(terminate_, return_address); }
 
   void read(Exception& exception) const {
     if (!is_gnu_ || current_type_ == nullptr || current_object_ == nullptr) return;
@@ -106,10 +111,21 @@ Exception CrashScene::exception() const {
   return exception;
 }
 
+bool CrashScene::is_in_libc_abort() const {
+  bool found = true;
+  survive([&] {
+    const auto libc = find_libc();
+    if (!libc || frames().size() == 1) return;
+    const void* const abort = libc->symbol("abort");
+    found = std::any_of(frames().begin(), frames().end(), [&](uintptr_t address) { return lies_in(abort, address); });
+  });
+  return found;
+}
+
 format::Text record_libc_abort_message() {
   format::Text text = 0;
   survive([&] {
-    const auto libc = LoadedObject::holding(reinterpret_cast<uintptr_t>(&gnu_get_libc_version));
+    const auto libc = find_libc();
     const auto* slot = libc ? static_cast<const AbortMessage* const*>(libc->symbol("__abort_msg")) : nullptr;
     // The C library maps the message behind a sanitizer's back, often where another thread's memory was.
     if (slot != nullptr && *slot != nullptr) {

@@ -28,6 +28,9 @@ class CrashScene {
   format::Site record_stack() const;
   Exception exception() const;
 
+  // True too where the stack cannot be read.
+  bool is_in_libc_abort() const;
+
  private:
   static constexpr size_t kMostFrames = 64;
 

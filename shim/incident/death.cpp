@@ -12,6 +12,7 @@
 #include "incident/publisher.h"
 #include "incident/raising.h"
 #include "incident/rescue.h"
+#include "incident/signals.h"
 #include "incident/summary.h"
 #include "incident/survive.h"
 #include "incident/table.h"
@@ -107,6 +108,7 @@ void meet_crash_in_report() {
 void meet_abort(uintptr_t return_address) {
   meet_crash_in_report();
   if (t_reported || !arm_for_crash()) return;
+  const CrashesCaught caught;
   const CrashScene scene(return_address, CrashScene::From::kCall);
   if (is_bereaved_monitor(scene)) retire_monitor();
   const Exception exception = scene.exception();
@@ -119,6 +121,7 @@ void meet_abort(uintptr_t return_address) {
 void meet_fatal_signal(FatalSignal signal, uintptr_t address, CrashScene::From from) {
   if (t_reported || !armed_here()) return;
   t_reporting = signal.number;
+  const CrashesCaught caught;
   const bool aborts = signal.number == SIGABRT && signal.self_inflicted;
   const Incident incident{.kind = format::IncidentKind::kSignal,
                           .code = signal.number,
@@ -133,6 +136,7 @@ bool meet_termination(int signal) {
   if (!armed_here()) return true;
   wait_out_death();
   record_ending(Ending::kSignaled, signal);
+  restore_lost_journal(kHastyFlush);
   flush_mirror(kHastyFlush);
   return true;
 }

@@ -3,6 +3,9 @@
 #include <algorithm>
 
 #include "incident/incident.h"
+#include "incident/objects.h"
+#include "incident/python.h"
+#include "incident/survive.h"
 #include "journal/journal.h"
 #include "safe/lock.h"
 #include "safe/worker.h"
@@ -36,12 +39,20 @@ Callback current_callback() {
   return g_callback;
 }
 
+// Code that lies in no file was made by ctypes or its like, and would enter an interpreter that is being torn down.
+bool can_run(ProgramCallback function) {
+  if (function == nullptr || !python_is_finalizing()) return function != nullptr;
+  bool compiled = false;
+  survive([&] { compiled = LoadedObject::holding(reinterpret_cast<uintptr_t>(function)).has_value(); });
+  return compiled;
+}
+
 uint64_t run_callback() {
   const Events events = g_events.exchange(0);
   for (size_t event = 0; event < kEventNames.size(); ++event) {
     if ((events & (1U << event)) == 0) continue;
     const Callback callback = current_callback();
-    if (callback.function != nullptr) callback.function(kEventNames[event], journal::folder(), callback.user);
+    if (can_run(callback.function)) callback.function(kEventNames[event], journal::folder(), callback.user);
   }
   return safe::kForever;
 }

@@ -3,8 +3,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <csignal>
-
 #include "incident/announce.h"
 #include "incident/files.h"
 #include "incident/handler.h"
@@ -14,6 +12,7 @@
 #include "incident/program.h"
 #include "incident/pruner.h"
 #include "incident/raising.h"
+#include "incident/signals.h"
 #include "incident/table.h"
 #include "journal/snapshot.h"
 #include "journal/storage.h"
@@ -68,10 +67,9 @@ void close_journal() {
 // A signal that nobody catches would give a dying process another status.
 void notify(Events events) {
   const int signal = options::get().notify_signal;
-  struct sigaction action {};
-  if (signal == 0 || sigaction(signal, nullptr, &action) != 0) return;
+  if (signal == 0) return;
   const bool ending = safe::load(journal::process().ending) != Ending::kNone || (events & kAbortEvent) != 0;
-  if (!ending || action.sa_handler != SIG_DFL) syscall(SYS_kill, getpid(), signal);
+  if (!ending || program_catches(signal)) syscall(SYS_kill, getpid(), signal);
 }
 
 void check_journal_file() {
@@ -144,6 +142,11 @@ void finish_publishing() {
   kill_handlers();
   wait_for_callback(safe::time_until(deadline));
   finish_pruning();
+}
+
+void restore_lost_journal(uint64_t timeout) {
+  g_closing = true;
+  g_publisher.run_round(timeout);
 }
 
 bool write_dossier() {

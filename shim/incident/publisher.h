@@ -17,6 +17,9 @@ void publish(const format::Incident& incident, bool tell);
 // Waits, for a bounded time, until the dossier is complete and handlers and the callback are done.
 void finish_publishing();
 
+// For a death that is no incident: writes the journal again if its file was removed.
+void restore_lost_journal(uint64_t timeout);
+
 // Writes every file now. False if none could be.
 bool write_dossier();
 

@@ -40,7 +40,12 @@ Action action_of(int signal) {
   return action;
 }
 
-bool is_default(int signal) { return action_of(signal).sa_handler == SIG_DFL; }
+void on_unhandled_crash(int number, siginfo_t* info, void* context);
+
+bool is_default(int signal) {
+  const Action action = action_of(signal);
+  return action.sa_handler == SIG_DFL || action.sa_sigaction == on_unhandled_crash;
+}
 
 void set_default(int signal) {
   const Action by_default{};
@@ -86,15 +91,17 @@ void call(const Action& action, int signal, siginfo_t* info, void* context) {
 }
 
 // A signal is no proof of death: a JVM takes SIGSEGV in good health. Returns whether the process will now die.
-bool pass_on(FatalSignal signal, bool will_recur, siginfo_t* info, void* context) {
-  const bool in_libc_abort = signal.number == SIGABRT && signal.self_inflicted && !t_signals_itself;
+bool pass_on(const Action& earlier, FatalSignal signal, bool will_recur, siginfo_t* info, void* context) {
+  const bool may_be_abort = signal.number == SIGABRT && signal.self_inflicted && !t_signals_itself;
   t_passed_on = {signal, instruction_of(context)};
-  call(g_earlier[signal.number], signal.number, info, context);
+  call(earlier, signal.number, info, context);
   t_passed_on = {};
-  return in_libc_abort || (will_recur && is_default(signal.number));
+  if (!may_be_abort) return will_recur && is_default(signal.number);
+  const CrashesCaught caught;
+  return CrashScene(instruction_of(context), CrashScene::From::kSignal).is_in_libc_abort();
 }
 
-void on_crash(int number, siginfo_t* info, void* context) {
+void meet_crash(const Action& earlier, int number, siginfo_t* info, void* context) {
   const safe::KeepErrno keep_errno;
   // A later handler that chains to this one may pass on less than the kernel gave it.
   siginfo_t unknown{};
@@ -108,10 +115,17 @@ void on_crash(int number, siginfo_t* info, void* context) {
 
   const FatalSignal signal{number, by_fault ? reinterpret_cast<uintptr_t>(info->si_addr) : 0,
                            info->si_code == SI_TKILL && info->si_pid == getpid()};
-  const bool has_earlier = g_earlier[number].sa_handler != SIG_DFL;
-  if (has_earlier && !pass_on(signal, by_fault, info, context)) return;
+  const bool has_earlier = earlier.sa_handler != SIG_DFL;
+  if (has_earlier && !pass_on(earlier, signal, by_fault, info, context)) return;
   meet_fatal_signal(signal, instruction_of(context), CrashScene::From::kSignal);
   if (!has_earlier) die_on_return(number, info);
+}
+
+void on_crash(int number, siginfo_t* info, void* context) { meet_crash(g_earlier[number], number, info, context); }
+
+void on_unhandled_crash(int number, siginfo_t* info, void* context) {
+  static constexpr Action kNone{};
+  meet_crash(kNone, number, info, context);
 }
 
 // A later handler that chains to this one would have skipped the default action.
@@ -143,6 +157,26 @@ void remove_signal_handlers() {
   for (int signal = 1; signal <= SIGTERM; ++signal) {
     const Handler handler = action_of(signal).sa_sigaction;
     if (handler == on_crash || handler == on_terminate) sigaction(signal, &g_earlier[signal], nullptr);
+  }
+}
+
+bool program_catches(int signal) {
+  const Handler handler = action_of(signal).sa_sigaction;
+  return handler == on_crash || handler == on_terminate ? g_earlier[signal].sa_handler != SIG_DFL : !is_default(signal);
+}
+
+CrashesCaught::CrashesCaught() {
+  Action catcher{};
+  catcher.sa_sigaction = on_unhandled_crash;
+  catcher.sa_flags = SA_SIGINFO | SA_ONSTACK;
+  for (const int signal : kCrashSignals) {
+    if (action_of(signal).sa_handler == SIG_DFL && sigaction(signal, &catcher, nullptr) == 0) taken_ |= 1U << signal;
+  }
+}
+
+CrashesCaught::~CrashesCaught() {
+  for (const int signal : kCrashSignals) {
+    if ((taken_ & (1U << signal)) != 0 && is_default(signal)) set_default(signal);
   }
 }
 

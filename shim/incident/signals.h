@@ -10,6 +10,22 @@ void install_signal_handlers();
 // For the child of a fork.
 void remove_signal_handlers();
 
+// False where the signal would end the process, whether or not the shim sees it first.
+bool program_catches(int signal);
+
+// While it lives, the shim also takes the crash signals whose default action the program has put back, as other crash
+// handlers do. A fault in a step of the report then ends that step and not the process.
+class CrashesCaught {
+ public:
+  CrashesCaught();
+  CrashesCaught(const CrashesCaught&) = delete;
+  CrashesCaught& operator=(const CrashesCaught&) = delete;
+  ~CrashesCaught();
+
+ private:
+  uint32_t taken_ = 0;  // one bit for each signal
+};
+
 // Spans a raise() or a kill() by which the process signals itself. That is how other crash handlers end a process,
 // having put the default action back, and how Python ends after Ctrl-C.
 class SelfSignal {

@@ -71,6 +71,23 @@ def test_a_hang_inside_the_dumper_is_given_up(run):
     assert "uncaught deaths::Treacherous" in summary(job.dossiers)
 
 
+def test_a_fault_inside_the_dumper_is_given_up_where_the_program_removed_the_shims_handlers(run):
+    job = run(STEPS, "arm", "handler_none", "fault_in_dumper")
+    assert job.statuses == [-ABRT]
+    assert "uncaught deaths::Treacherous" in summary(job.dossiers)
+
+
+@pytest.mark.parametrize(
+    ("step", "number"),
+    [("fault_on_network_write", ABRT), pytest.param("freeze_on_network_write", signal.SIGKILL, marks=pytest.mark.slow)],
+)
+def test_a_report_that_cannot_be_finished_still_ends_the_process(run, tmp_path, step, number):
+    env = {"NCCLGUARD_DIR": tmp_path / "network", "NCCLGUARD_LOCAL_DIR": tmp_path / "local"}
+    job = run(STEPS, step, "abort", env={**env, "NCCLGUARD_HANDLER_TIMEOUT": 1})
+    assert job.statuses == [-number]
+    assert "called abort()" in summary(tmp_path / "local")
+
+
 @pytest.mark.parametrize(
     ("cause", "source"),
     [("abort", STEPS), ("segv", "tests/programs/host_deaths.h"), ("assert", "tests/programs/host_deaths.h")],
@@ -112,7 +129,9 @@ def test_a_signal_from_outside(launch, number):
         ("handler_returns", "abort", -ABRT),
         ("handler_returns", "assert", -ABRT),
         ("handler_once", "segv", -SEGV),
+        ("handler_once", "wild_call", -SEGV),
         ("handler_raises", "segv", -SEGV),
+        ("handler_raises", "wild_call", -SEGV),
         ("handler_raises", "assert", -ABRT),
         ("handler_raises_at_once", "segv", -SEGV),
         ("handler_exits", "segv", 9),
@@ -125,8 +144,9 @@ def test_an_earlier_handler_still_runs_once(run, handler, cause, status):
     assert Journal(only_folder(job.dossiers)).incidents == 1
 
 
-def test_a_later_handler_that_does_not_chain_still_leaves_a_dossier(run):
-    job = run(STEPS, "arm", "handler_raises", "segv")
+@pytest.mark.parametrize("cause", ["segv", "wild_call"])
+def test_a_later_handler_that_does_not_chain_still_leaves_a_dossier(run, cause):
+    job = run(STEPS, "arm", "handler_raises", cause)
     assert job.statuses == [-SEGV]
     assert "SIGSEGV" in summary(job.dossiers)
 
@@ -140,6 +160,7 @@ def test_a_later_handler_that_does_not_chain_still_leaves_a_dossier(run):
             f"handler_ends_thread arm thread raise={ABRT.value}",
             "handler_jumps arm jump_out_of_faults",
             f"handler_returns arm raise={ABRT.value}",
+            f"handler_returns arm pthread_kill={ABRT.value}",
             f"handle={signal.SIGTERM.value} arm raise={signal.SIGTERM.value}",
         ]
     ),

@@ -68,10 +68,26 @@ def test_the_job_does_not_see_the_handler_as_a_child(run):
     assert "handled" not in job.stdout
 
 
+@pytest.mark.parametrize(
+    ("event", "command", "env"),
+    [
+        ("nccl_error", ["examples/healthy.cu"], {"CUDASIM_INJECT": "call=ncclAllReduce,nth=1,code=3"}),
+        ("stall", ["examples/healthy.cu"], {"CUDASIM_INJECT": "call=ncclAllReduce,code=hang", "NCCLGUARD_STALL": 1}),
+        ("breach", ["examples/buffer_corruption.cu"], {}),
+    ],
+)
+def test_the_handler_is_told_of_an_incident_that_is_no_death(launch, tmp_path, event, command, env):
+    handler = script(tmp_path / "handler", 'echo "handling $NCCLGUARD_EVENT."')
+    job = launch(*command, env={**env, "NCCLGUARD_HANDLER": handler})
+    job.wait_for("handling ")
+    assert f"handling {event}." in job.stderr
+
+
+@pytest.mark.parametrize("name", ["usr1", "term"])
 @pytest.mark.parametrize("caught", [True, False])
-def test_the_notify_signal_never_changes_a_death(run, caught):
-    steps = [f"handle={signal.SIGUSR1.value}"] if caught else []
-    job = run(STEPS, *steps, "arm", "abort", env={"NCCLGUARD_NOTIFY": "usr1"})
+def test_the_notify_signal_never_changes_a_death(run, caught, name):
+    steps = [f"handle={getattr(signal, 'SIG' + name.upper()).value}"] if caught else []
+    job = run(STEPS, *steps, "arm", "thread", "abort", env={"NCCLGUARD_NOTIFY": name})
     assert job.statuses == ABORTED
     assert job.stdout.count("handled") == caught
 
@@ -84,6 +100,19 @@ def test_the_callback_runs_before_the_death(run, steps):
 
 def test_a_callback_that_hangs_costs_the_time_out(run):
     assert run(STEPS, "arm", "stuck_callback", "abort", env={"NCCLGUARD_HANDLER_TIMEOUT": 1}).statuses == ABORTED
+
+
+def test_a_python_callback_is_not_called_once_the_interpreter_is_gone(run):
+    code = """if True:
+        import ctypes
+        process = ctypes.CDLL(None)
+        callback = ctypes.CFUNCTYPE(None)(print)
+        process.ncclguard_set_callback(callback, None)
+        process.ncclguard_write_dossier()
+        process.on_exit(process.abort, None)"""
+    job = run(sys.executable, "-c", code)
+    assert job.statuses == ABORTED
+    assert "SIGSEGV" not in job.stderr + summary(job.dossiers)
 
 
 def test_annotations_keep_their_newest_value(run):

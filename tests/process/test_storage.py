@@ -6,11 +6,13 @@ import shutil
 import signal
 import stat
 import subprocess
+import uuid
+from pathlib import Path
 
 import pytest
 
 from harness import SHIM
-from harness.dossier import STEPS, folders, only_folder, state_records, summary, warnings
+from harness.dossier import SIGNALED, STEPS, Journal, folders, only_folder, state_records, summary, warnings
 
 ABORTED = [-signal.SIGABRT]
 STRANGER = 54321
@@ -85,6 +87,15 @@ def test_files_that_are_lost_in_mid_run_are_written_again(launch, damage):
     assert job.report().kind == "host_crash"
 
 
+def test_a_deleted_journal_is_written_again_at_sigterm(launch):
+    job = launch(STEPS, "arm", "gate=never")
+    job.reach_gate("never")
+    delete_root(only_folder(job.dossiers))
+    job.ranks[0].signal(signal.SIGTERM)
+    assert job.wait().statuses == [-signal.SIGTERM]
+    assert Journal(only_folder(job.dossiers)).ending == (SIGNALED, signal.SIGTERM)
+
+
 def test_a_network_folder_gets_the_state_record_alone(launch, tmp_path, temporary):
     job = launch("examples/healthy.cu", env=settings(tmp_path / "network", temporary, NCCLGUARD_LOCAL_DIR=temporary))
     assert (job.wait().statuses, job.stderr) == ([0], "")
@@ -118,8 +129,31 @@ def test_a_file_system_that_stops_answering(run, tmp_path, temporary, steps, sta
     assert (only_folder(temporary) / "journal").exists()
 
 
-def test_an_unarmed_abort_does_not_hang_on_such_a_file_system(run, tmp_path, temporary):
-    assert run(STEPS, "silence_network", "abort", env=settings(tmp_path / "network", temporary)).statuses == ABORTED
+def test_an_unarmed_abort_leaves_its_dossier_elsewhere(run, tmp_path, temporary):
+    job = run(STEPS, "silence_network", "abort", env=settings(tmp_path / "network", temporary))
+    assert job.statuses == ABORTED
+    assert job.stderr.count("does not answer") == 1
+    assert "called abort()" in summary(temporary)
+
+
+@pytest.mark.parametrize("steps", ["arm abort", "abort"])
+def test_a_local_folder_that_does_not_answer(run, tmp_path, steps):
+    job = run(STEPS, "silence_network", *steps.split(), env={"NCCLGUARD_LOCAL_DIR": tmp_path / "network"})
+    assert job.statuses == ABORTED
+    assert job.stderr.count("network does not answer") == 1
+    assert "called abort()" in summary(job.dossiers)
+
+
+@pytest.mark.parametrize("steps", ["arm abort", "silence_network arm abort", "silence_network abort"])
+def test_a_tmpdir_on_the_network_is_passed_over(run, tmp_path, steps):
+    (tmp_path / "network").mkdir()
+    (tmp_path / "file").touch()
+    name = f"test-{uuid.uuid4().hex}"
+    env = {"NCCLGUARD_DIR": tmp_path / "file", "TMPDIR": tmp_path / "network", "NCCLGUARD_JOB": name}
+    assert run(STEPS, *steps.split(), env=env).statuses == ABORTED
+    [written] = Path("/tmp").glob(f"ncclguard-*/{name}/*/summary.txt")
+    shutil.rmtree(written.parents[1])
+    assert list((tmp_path / "network").iterdir()) == []
 
 
 @pytest.mark.parametrize(("mode", "file", "folder"), [(None, 0o600, 0o700), ("0640", 0o640, 0o750)])

@@ -24,6 +24,14 @@ inline volatile int g_zero = 0;
   for (;;) pause();
 }
 
+// As a wait for a file server, which only SIGKILL ends.
+inline void sleep_beyond_signals() {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, nullptr);
+  sleep_forever();
+}
+
 inline void wild_write() { *g_nowhere = 1; }  // [segv]
 inline void wild_call() { reinterpret_cast<void (*)()>(const_cast<int*>(g_nowhere))(); }
 inline void failed_assert() { assert(g_zero == 1 && "the batch is empty"); }  // [assert]

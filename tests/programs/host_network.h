@@ -1,4 +1,4 @@
-// Makes every folder whose path holds "/network" look like NFS to the shim, and lets it stop answering.
+// Makes every folder whose path holds "/network" look like NFS to the shim, and lets it misbehave.
 #pragma once
 
 #include <sys/statfs.h>
@@ -13,6 +13,7 @@
 namespace network {
 
 inline std::atomic<bool> g_silent{false};
+inline std::atomic<void (*)()> g_on_write{nullptr};
 
 inline bool reach(int folder) {
   char path[PATH_MAX]{};
@@ -34,7 +35,7 @@ extern "C" int fstatfs(int folder, struct statfs* system) noexcept {
 }
 
 extern "C" int renameat(int from_folder, const char* from, int to_folder, const char* to) noexcept {
-  network::reach(to_folder);
+  if (const auto act = network::g_on_write.load(); network::reach(to_folder) && act != nullptr) act();
   return static_cast<int>(syscall(SYS_renameat2, from_folder, from, to_folder, to, 0));
 }
 // NOLINTEND(misc-definitions-in-headers)

@@ -172,6 +172,7 @@ const auto& kSteps = *new std::map<std::string, std::function<void(Value)>>{
     {"bus", [](Value) { deaths::truncated_mapping(); }},
     {"overflow", [](Value) { deaths::overflow_stack(); }},
     {"raise", [](Value signal) { raise(std::stoi(signal)); }},
+    {"pthread_kill", [](Value signal) { pthread_kill(pthread_self(), std::stoi(signal)); }},
     {"fault_in_dumper", [](Value) { deaths::throw_treacherous(deaths::wild_write); }},
     {"abort_in_dumper", [](Value) { deaths::throw_treacherous(abort); }},
     {"hang_in_dumper", [](Value) { deaths::throw_treacherous(deaths::sleep_forever); }},
@@ -190,6 +191,7 @@ const auto& kSteps = *new std::map<std::string, std::function<void(Value)>>{
            SIGSEGV, [](int) { siglongjmp(g_probe, 1); }, SA_NODEFER);
      }},
     {"handler_ends_thread", [](Value) { on_crashes([](int) { pthread_exit(nullptr); }); }},
+    {"handler_none", [](Value) { on_crashes(SIG_DFL); }},
     {"handler_repairs", [](Value) { expect_faults(); }},
     {"handle", [](Value signal) { on(std::stoi(signal), say_handled); }},
     {"handle_with_signal", [](Value number) { signal(std::stoi(number), say_handled); }},
@@ -216,6 +218,8 @@ const auto& kSteps = *new std::map<std::string, std::function<void(Value)>>{
     {"break_stderr", [](Value) { break_stderr(); }},
     {"fill_stderr", [](Value) { fill_stderr(); }},
     {"silence_network", [](Value) { network::g_silent = true; }},
+    {"fault_on_network_write", [](Value) { network::g_on_write = deaths::wild_write; }},
+    {"freeze_on_network_write", [](Value) { network::g_on_write = deaths::sleep_beyond_signals; }},
 };
 
 void take(Value step) {
