@@ -22,8 +22,12 @@ constexpr uint64_t kBlockBytes = 512;
 // A folder on a network is refreshed twice a minute, by a host with another clock.
 constexpr int64_t kLongestSilence = 600 * kSecond;
 
-int64_t modified(const struct stat& status) { return status.st_mtim.tv_sec * kSecond + status.st_mtim.tv_nsec; }
-bool is_recent(int64_t time) { return static_cast<int64_t>(safe::wall_time()) - time < kLongestSilence; }
+// A file may carry any date.
+int64_t modified(const struct stat& status) {
+  return std::clamp<int64_t>(status.st_mtim.tv_sec, 0, INT64_MAX / kSecond - 1) * kSecond + status.st_mtim.tv_nsec;
+}
+
+bool is_recent(int64_t time) { return time > static_cast<int64_t>(safe::wall_time()) - kLongestSilence; }
 
 safe::Fd open_file(const safe::Fd& folder, const char* name) {
   return safe::open_at(folder.get(), name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
@@ -119,7 +123,7 @@ const char* Listing::next() {
 }
 
 bool is_dossier_file(std::string_view name) {
-  for (const std::string_view file : {format::kJournalFile, format::kSummaryFile, format::kStateFile, "gpu.core"}) {
+  for (const char* file : {format::kJournalFile, format::kSummaryFile, format::kStateFile, format::kCoreDumpFile}) {
     if (name == file || is_draft_of(file, name)) return true;
   }
   return false;

@@ -43,10 +43,14 @@ $(FUZZ)/bundle.corpus/seed.tar:
 
 $(FUZZ)/settings: $(call fuzz_objects,shim/options/*.cpp $(patsubst %,shim/safe/%.cpp,files names system writer))
 
+$(FUZZ)/survey: $(call fuzz_objects,shim/options/*.cpp $(patsubst %,shim/journal/%.cpp,mapping naming survey text) \
+  $(patsubst %,shim/safe/%.cpp,files system writer))
+fuzz-survey: $(FUZZ)/survey.corpus/journals
+
 $(FUZZ)/dossier: $(call fuzz_objects,tools/dossier/*.cpp tools/symbols/*.cpp tools/diagnosis/*.cpp tools/diagnosis/*/*.cpp \
   $(patsubst %,tools/report/%.cpp,coverage json listing printable records report text))
 fuzz-dossier: $(FUZZ)/dossier.corpus/journals
-$(FUZZ)/dossier.corpus/journals: tests/fixtures/format1.tar.xz
+$(FUZZ)/dossier.corpus/journals $(FUZZ)/survey.corpus/journals: tests/fixtures/format1.tar.xz
 	@mkdir -p $(@D)
 	tar -xOf $< --wildcards '*/state.json' | sed 's/^/ncclguard: /' >$(@D)/log
 	tar -xOf $< --wildcards '*/journal' | $(PYTHON) tests/fuzz/shrink_journals.py >$@

@@ -1,10 +1,11 @@
 #include "symbols/core_dump.h"
 
 #include <elf.h>
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 #include <zlib.h>
 
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 
 #include "dossier/bytes.h"
@@ -93,7 +94,7 @@ TEST(CoreDump, RefusesADumpThatIsCutShortOrHoldsNoFault) {
   EXPECT_THROW(parse_core_dump(dump), dossier::Unreadable);
 }
 
-TEST(CoreDump, IsReadFromBesideTheJournal) {
+TEST(CoreDump, IsReadFromBesideTheJournalUpToALimit) {
   std::string folder = ::testing::TempDir() + "core-XXXXXX";
   ASSERT_NE(mkdtemp(folder.data()), nullptr);
   dossier::Process process;
@@ -101,6 +102,9 @@ TEST(CoreDump, IsReadFromBesideTheJournal) {
   EXPECT_FALSE(read_core_dump(process));
   std::ofstream(folder + "/gpu.core") << fixture("read");
   EXPECT_EQ(read_core_dump(process).value().kernel, "_Z6k_readPii");
+  std::filesystem::resize_file(folder + "/gpu.core", (uint64_t{2} << 30) + 1);
+  EXPECT_THAT([&] { read_core_dump(process); },
+              ::testing::ThrowsMessage<dossier::Unreadable>(::testing::HasSubstr("larger than 2 GiB")));
   std::remove((folder + "/gpu.core").c_str());
   std::remove(folder.c_str());
 }
