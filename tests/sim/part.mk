@@ -22,10 +22,11 @@ SIM_CUDA_FLAGS = -std=c++20 -fPIC -g $(filter-out -O% -g% $(SANITIZE_FLAGS),$(CX
   -fno-inline-functions-called-once
 SIM_CHECK_FLAGS := -fsanitize=kernel-address --param asan-instrumentation-with-call-threshold=0 \
   --param asan-stack=0 --param asan-globals=0 -fno-sanitize-address-use-after-scope
+# -MD, since builtins.h makes all that it includes a system header.
 define compile_for_simulator
 @mkdir -p $(@D)
 $(CXX) $(SIM_CUDA_FLAGS) -Iinclude -Iexamples -Ishim $(SIM_FLAGS) $(CPPFLAGS) $1 -include device/builtins.h \
-  -ftrack-macro-expansion=0 -MMD -MP -MT $@ -MF $(@:.o=.d) -x c++ -E $< -o $(@:.o=.raw)
+  -ftrack-macro-expansion=0 -MD -MP -MT $@ -MF $(@:.o=.d) -x c++ -E $< -o $(@:.o=.raw)
 $(PYTHON) tests/sim/translate.py <$(@:.o=.raw) >$(@:.o=.ii)
 $(CXX) $(SIM_CUDA_FLAGS) $(SIM_CHECK_FLAGS) -c $(@:.o=.ii) -o $@
 @rm $(@:.o=.raw) $(@:.o=.ii)
@@ -71,7 +72,7 @@ SIM_VARIED := $(filter %/launch_paths %/collectives_loop,$(SIM_CUDA_PROGRAMS))
 define link_simulated_program
 @mkdir -p $(@D)
 $(CXX) $(CXXFLAGS) $(LDFLAGS) -o $@ $< $2 $(SIM_DEVICE) -Wl,--as-needed $(SIM_NCCL) $1 $(SIM_DRIVER) $(SIM_RPATH) \
-  -Wl,--exclude-libs,ALL -pthread -ldl $(PROGRAM_LIBS)
+  -Wl,--exclude-libs,ALL -pthread -ldl
 endef
 $(SIM_CUDA_PROGRAMS) $(SIM_VARIED:=-per-thread): $(SIM)/%: $(OBJ)/sim/%.o $(SIM_LIBS)
 	$(call link_simulated_program,$(SIM_STATIC_RUNTIME))

@@ -1,19 +1,11 @@
 // CUDA's device functions, as far as the tests use them.
 #pragma once
 
-#include <bit>
 #include <type_traits>
 
 #include "device/threads.h"
 
 inline void __syncthreads() { sim::device::block_barrier(); }
-inline int __syncthreads_count(int vote) { return sim::device::block_barrier(vote); }
-inline int __syncthreads_or(int vote) { return sim::device::block_barrier(vote) > 0; }
-inline int __syncthreads_and(int vote) { return sim::device::block_barrier(!vote) == 0; }
-inline void __syncwarp(unsigned = ~0U) { sim::device::warp_barrier(); }
-inline unsigned __ballot_sync(unsigned mask, int vote) { return sim::device::warp_ballot(vote) & mask; }
-inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
-inline int __all_sync(unsigned mask, int vote) { return !__any_sync(mask, !vote); }
 
 template <class T>
 T __shfl_sync(unsigned, T value, int lane) {
@@ -27,18 +19,11 @@ template <class T>
 T __shfl_down_sync(unsigned mask, T value, int distance) {
   return __shfl_sync(mask, value, sim::device::thread_number() % warpSize + distance);
 }
-template <class T>
-T __shfl_xor_sync(unsigned mask, T value, int lanes) {
-  return __shfl_sync(mask, value, (sim::device::thread_number() % warpSize) ^ lanes);
-}
 
-inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
-inline void __threadfence_block() { __threadfence(); }
-inline void __threadfence_system() { __threadfence(); }
+inline void __threadfence_system() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 
 [[noreturn]] inline void __trap() { sim::device::fault(cudaErrorLaunchFailure); }
 inline void __nanosleep(unsigned nanoseconds) { sim::device::sleep(nanoseconds); }
-inline long long clock64() { return static_cast<long long>(sim::device::read_clock() * 2); }  // at 2 GHz
 
 namespace sim::device {
 template <class T, class Change>
@@ -55,46 +40,15 @@ T update(T* address, Change change) {
 inline void cudaGridDependencySynchronize() { sim::device::await_predecessor(); }
 inline void cudaTriggerProgrammaticLaunchCompletion() { sim::device::release_dependent(); }
 
-#define SIM_ATOMIC(name, result)                                                              \
-  template <class T>                                                                          \
-  T name(T* address, std::type_identity_t<T> value) {                                         \
-    return sim::device::update(address, [=]([[maybe_unused]] T old) -> T { return result; }); \
-  }                                                                                           \
-  template <class T>                                                                          \
-  T name##_system(T* address, std::type_identity_t<T> value) {                                \
-    return name(address, value);                                                              \
-  }
-SIM_ATOMIC(atomicAdd, old + value)
-SIM_ATOMIC(atomicSub, old - value)
-SIM_ATOMIC(atomicExch, value)
-SIM_ATOMIC(atomicMin, value < old ? value : old)
-SIM_ATOMIC(atomicMax, value > old ? value : old)
-SIM_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
-SIM_ATOMIC(atomicAnd, old& value)
-SIM_ATOMIC(atomicOr, old | value)
-SIM_ATOMIC(atomicXor, old ^ value)
-
 template <class T>
-T atomicCAS(T* address, std::type_identity_t<T> expected, std::type_identity_t<T> value) {
-  return sim::device::update(address, [=](T old) { return old == expected ? value : old; });
-}
-
-template <class T>
-T __ldg(const T* address) {
-  return *address;
+T atomicAdd(T* address, std::type_identity_t<T> value) {
+  return sim::device::update(address, [=](T old) -> T { return old + value; });
 }
 template <class T>
-T __ldcg(const T* address) {
-  return *address;
+T atomicMin(T* address, std::type_identity_t<T> value) {
+  return sim::device::update(address, [=](T old) { return value < old ? value : old; });
 }
-template <class A, class B>
-requires std::is_arithmetic_v<A> && std::is_arithmetic_v<B>
-constexpr std::common_type_t<A, B> min(A a, B b) { return b < a ? b : a; }
-template <class A, class B>
-requires std::is_arithmetic_v<A> && std::is_arithmetic_v<B>
-constexpr std::common_type_t<A, B> max(A a, B b) { return a < b ? b : a; }
-inline int __popc(unsigned bits) { return std::popcount(bits); }
-inline int __ffs(int bits) { return __builtin_ffs(bits); }
-inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
-inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
-inline float __int_as_float(int bits) { return std::bit_cast<float>(bits); }
+template <class T>
+T atomicMax(T* address, std::type_identity_t<T> value) {
+  return sim::device::update(address, [=](T old) { return value > old ? value : old; });
+}

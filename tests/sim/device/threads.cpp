@@ -39,8 +39,6 @@ struct Machine {
   uint64_t start;
   unsigned threads;
   unsigned next_thread;
-  int votes;
-  int counted_votes;
   unsigned failures;
   FailedAssertion failed[kMaxThreads];
 };
@@ -110,13 +108,10 @@ bool release(Waiting reason, size_t used) {
 void run_block() {
   size_t used = 0;
   machine->next_thread = machine->failures = 0;
-  machine->votes = 0;
   while (machine->next_thread < machine->threads && !execution->frozen()) enter(machine->fibers[used++]);
   machine->next_thread = machine->threads;
   do {
     while (release(Waiting::kForWarp, used)) continue;
-    machine->counted_votes = machine->votes;
-    machine->votes = 0;
   } while (release(Waiting::kForBlock, used));
   for (unsigned index = 0; index < machine->failures; ++index) execution->print(machine->failed[index]);
   if (machine->failures) execution->fault(cudaErrorAssert);
@@ -163,32 +158,15 @@ const void* argument_at(const KernelCall& call, size_t index) {
 unsigned thread_number() { return machine->running->thread; }
 ThreadClock& thread_clock() { return machine->running->clock; }
 void* dynamic_shared() { return machine->shared; }
-void warp_barrier() { wait(Waiting::kForWarp); }
-
-int block_barrier(bool vote) {
-  machine->votes += vote;
-  wait(Waiting::kForBlock);
-  return machine->counted_votes;
-}
+void block_barrier() { wait(Waiting::kForBlock); }
 
 uint64_t warp_exchange(uint64_t value, int source_lane) {
   const unsigned source = thread_number() / warpSize * warpSize + source_lane;
   machine->exchanged[thread_number()] = value;
-  warp_barrier();
+  wait(Waiting::kForWarp);
   if (source_lane >= 0 && source_lane < warpSize && source < machine->threads) value = machine->exchanged[source];
-  warp_barrier();
+  wait(Waiting::kForWarp);
   return value;
-}
-
-unsigned warp_ballot(bool vote) {
-  uint64_t& ballot = machine->exchanged[thread_number() / warpSize * warpSize];
-  ballot = 0;
-  warp_barrier();
-  ballot |= uint64_t{vote} << thread_number() % warpSize;
-  warp_barrier();
-  const auto result = static_cast<unsigned>(ballot);
-  warp_barrier();
-  return result;
 }
 
 bool in_thread_storage(uintptr_t address, Range& found) {

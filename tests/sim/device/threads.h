@@ -19,11 +19,8 @@ void run_grid(const KernelCall& call, Execution& run, void (*thread_body)(const 
 
 const void* argument_at(const KernelCall& call, size_t index);
 unsigned thread_number();  // within the block
-// Returns how many threads arrived with a true vote. Threads that have ended are not waited for.
-int block_barrier(bool vote = false);
-void warp_barrier();
+void block_barrier();      // threads that have ended are not waited for
 uint64_t warp_exchange(uint64_t value, int source_lane);
-unsigned warp_ballot(bool vote);
 void await_predecessor();
 void release_dependent();
 void* dynamic_shared();

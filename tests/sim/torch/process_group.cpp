@@ -33,7 +33,6 @@ ncclResult_t issue(const Collective& call, ncclComm_t communicator) {
   const std::string_view is = name;
   if (is == "ALLREDUCE") return ncclAllReduce(input, output, count, type, reduction, communicator, stream);
   if (is == "REDUCE") return ncclReduce(input, output, count, type, reduction, root, communicator, stream);
-  if (is == "REDUCE_SCATTER") return ncclReduceScatter(input, output, count, type, reduction, communicator, stream);
   if (is == "ALLGATHER") return ncclAllGather(input, output, count, type, communicator, stream);
   if (is == "ALLTOALL") return ncclAlltoAll(input, output, count, type, communicator, stream);
   if (is == "BROADCAST") return ncclBcast(input, count, type, root, communicator, stream);
