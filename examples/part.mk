@@ -1,7 +1,7 @@
 # The examples and test programs for a real GPU, built as users build theirs: with nvcc's defaults, so static cudart.
 GPU_SOURCES := $(wildcard examples/*.cu tests/programs/*.cu)
 GPU_PROGRAMS := $(GPU_SOURCES:%.cu=$(BUILDDIR)/gpu/%)
-GPU_HEADERS := $(wildcard examples/*.cuh tests/programs/*.cuh) $(wildcard include/ncclguard/ncclguard.h)
+GPU_HEADERS := $(wildcard examples/*.cuh tests/programs/*.cuh) include/ncclguard/ncclguard.h
 NCCL_LIBDIR := $(patsubst %/,%,$(dir $(firstword $(wildcard $(NCCL_HOME)/lib*/libnccl.so.2) $(NCCL_HOME)/lib/)))
 
 define build-gpu-program

@@ -10,7 +10,7 @@ demo: setup
 	@$(MAKE) $(AGAIN) all
 	$(READER) demo
 
-SOURCE_FOLDERS := $(wildcard include shim tools tests examples)
+SOURCE_FOLDERS := include shim tools tests examples
 find_sources = $(sort $(shell find $(SOURCE_FOLDERS) -type f \( $1 \)))
 TIDY_SOURCES := $(call find_sources,-name '*.cpp' -o -name '*.cu')
 HEADERS = $(call find_sources,-name '*.h' -o -name '*.cuh')
@@ -28,7 +28,7 @@ lint-format:
 lint-python:
 	$(VENV_PYTHON) -m ruff check
 	$(VENV_PYTHON) -m ruff format --check
-	$(if $(TYPED_PYTHON),$(VENV_PYTHON) -m mypy $(TYPED_PYTHON))
+	$(VENV_PYTHON) -m mypy $(TYPED_PYTHON)
 
 lint-tidy: $(TIDY_SOURCES:%=$(OBJ)/%.tidy)
 
@@ -44,9 +44,7 @@ define tidy
 @touch $@
 endef
 
-# Parts add to GENERATED_HEADERS, some after this file is read.
-.SECONDEXPANSION:
-$(OBJ)/%.cpp.tidy: %.cpp .clang-tidy | $$(GENERATED_HEADERS)
+$(OBJ)/%.cpp.tidy: %.cpp .clang-tidy
 	$(call tidy,$<,$(PART_FLAGS))
 
 # CUDA sources are read as C++ over the simulator's header, from copies in which each <<<...>>> is a comment.

@@ -23,7 +23,7 @@ $(UNIT_SHIM): $(UNIT_SHIM_TESTS:%.cpp=$(OBJ)/%.o) $$(filter-out $(OBJ)/shim/hook
 	@mkdir -p $(@D)
 	$(CXX) $(CXXFLAGS) $(LDFLAGS) -o $@ $^ -Wl,--gc-sections $(UNIT_LIBS)
 
-$(UNIT_TOOLS): $(UNIT_TOOLS_TESTS:%.cpp=$(OBJ)/%.o) $$(filter-out %/main.o,$$(TOOLS_OBJECTS)) $(UNIT_SUPPORT)
+$(UNIT_TOOLS): $(UNIT_TOOLS_TESTS:%.cpp=$(OBJ)/%.o) $$(TOOLS_OBJECTS) $(UNIT_SUPPORT)
 	@mkdir -p $(@D)
 	$(CXX) $(CXXFLAGS) $(LDFLAGS) -o $@ $^ $(TOOLS_LIBS) $(UNIT_LIBS)
 

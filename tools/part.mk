@@ -18,4 +18,4 @@ $(READER): $(TOOLS_MAIN:%.cpp=$(OBJ)/%.o) $(TOOLS_OBJECTS)
 	$(CXX) $(CXXFLAGS) $(LDFLAGS) -o $@ $^ -static-libstdc++ -static-libgcc $(TOOLS_LIBS)
 
 .PHONY: reader
-reader: $(if $(wildcard $(TOOLS_MAIN)),$(READER))
+reader: $(READER)

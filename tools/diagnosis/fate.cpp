@@ -6,6 +6,7 @@
 #include <array>
 #include <csignal>
 
+#include "diagnosis/health/nccl_cause.h"
 #include "diagnosis/words.h"
 
 namespace ncclguard::diagnosis {
@@ -14,7 +15,6 @@ namespace {
 using format::IncidentKind;
 
 constexpr int kSignalStatusBase = 128;
-constexpr int kNcclRemoteError = 6;
 constexpr format::Nanos kLongestFarewell = 600 * dossier::kSecond;  // time enough to write a checkpoint
 
 bool comes_from_outside(int signal) {
@@ -117,7 +117,7 @@ bool is_giving_up(const dossier::Process& process, const format::Incident& incid
   const bool peer_is_gone =
       mentions(message, {"remote process exited", "ncclRemoteError", "Connection closed by", "Connection reset by peer",
                          "Connection refused", "Broken pipe", "NCCL communicator was aborted"});
-  if (incident.kind == IncidentKind::kNcclError) return incident.code == kNcclRemoteError || peer_is_gone;
+  if (incident.kind == IncidentKind::kNcclError) return incident.code == kRemoteError || peer_is_gone;
   if (incident.kind != IncidentKind::kAbort && incident.kind != IncidentKind::kSignal) return false;
   // PyTorch's heartbeat monitor aborts with no exception, when the watchdog is stuck or another rank timed out.
   return peer_is_gone || dossier::padded(incident.thread_name) == "pt_nccl_heartbt" ||

@@ -13,8 +13,6 @@ namespace ncclguard::dossier {
 namespace {
 
 constexpr int kFieldsFromStateToStart = 19;
-// A live shim refreshes Process::alive ten times a second.
-constexpr format::Nanos kLongestSilence = 3 * kSecond / 2;
 constexpr auto kLookAgain = std::chrono::milliseconds(20);
 
 std::string first_line(const std::string& path) {

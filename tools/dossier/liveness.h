@@ -5,6 +5,11 @@
 
 namespace ncclguard::dossier {
 
+// A live shim refreshes Process::alive ten times a second.
+inline constexpr int64_t kLongestSilence = 3 * kSecond / 2;
+// That sign of life may be this old when its process is killed.
+inline constexpr int64_t kOldestLifeSign = 2 * kSecond;
+
 // Whether the process was started on this machine since its last boot.
 bool is_local(const Process& process);
 

@@ -190,7 +190,6 @@ CoreFault parse_core_dump(std::string_view bytes) {
   if (fault.kernel.empty()) fault.kernel = dump.code_at(entry, place.device).kernel.name;
   fault.grid_size = grid.get<Triple>(kGridSize);
   fault.block_size = grid.get<Triple>(kGridBlockSize);
-  fault.grid_id = grid.get<uint64_t>(kGridId);
   fault.block = place.block.get<Triple>(kBlockIndex);
   fault.thread = place.thread.get<Triple>(kThreadIndex);
   fault.threads = place.threads;

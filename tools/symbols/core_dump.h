@@ -26,7 +26,6 @@ struct CoreFault {
   std::optional<Triple> block;
   std::optional<Triple> thread;  // the first of `threads`
   uint32_t threads = 0;          // the GPU marks all of a warp's active threads, and any of them may have been at fault
-  std::optional<uint64_t> grid_id;  // near the context's count of launches, but not equal to it
 };
 
 // Throws dossier::Unreadable for a dump that is damaged, cut short, or holds no fault.

@@ -7,15 +7,13 @@
 #include "diagnosis/fault/errors.h"
 #include "diagnosis/rule.h"
 #include "diagnosis/words.h"
+#include "dossier/liveness.h"
 
 namespace ncclguard::diagnosis {
 namespace {
 
 using dossier::Process;
 using fault::Scene;
-
-// A journal's sign of life may be this old when its process is killed.
-constexpr int64_t kLifeSignAge = 2 * dossier::kSecond;
 
 // How far a fault is a rank's own doing; the highest that any rank reaches makes the causes.
 enum class Ownership {
@@ -61,7 +59,7 @@ bool peer_was_gone(const dossier::Attempt& attempt, const Scene& scene, const fo
   return std::any_of(group->members.begin(), group->members.end(), [&](const dossier::Member& member) {
     const Process& peer = *member.process;
     if (&peer == &process || peer.node() != process.node() || !is_gone(fate(peer))) return false;
-    const int64_t doubt = fate(peer) == Fate::kVanished ? kLifeSignAge : 0;
+    const int64_t doubt = fate(peer) == Fate::kVanished ? dossier::kOldestLifeSign : 0;
     return peer.wall(peer.last_seen()) + doubt < process.wall(scene.time);
   });
 }

@@ -15,7 +15,7 @@ constexpr ErrorKind kErrors[] = {
     {716, Source::kKernel, "a misaligned address"},
     {717, Source::kKernel, "an address in the wrong memory space"},
     {718, Source::kKernel, "an invalid program counter"},
-    {719, Source::kAnyOperation, "a trap or another launch failure"},
+    {kLaunchFailed, Source::kAnyOperation, "a trap or another launch failure"},
     {721, Source::kKernel, "a leak of tensor memory"},
     {810, Source::kOutside, "the MPS server's termination of this client"},
     {911, Source::kOutside, "an error of a device outside CUDA"},

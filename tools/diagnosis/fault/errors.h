@@ -7,6 +7,7 @@ namespace ncclguard::diagnosis::fault {
 
 inline constexpr int kIllegalAddress = 700;
 inline constexpr int kAssertFailed = 710;
+inline constexpr int kLaunchFailed = 719;  // what a trap gives
 
 enum class Source {
   kAnyOperation,

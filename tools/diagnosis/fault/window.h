@@ -23,7 +23,6 @@ struct Window {
   bool fresh = false;                    // the poll that saw the stream stand at `first` came after the fault
   uint64_t held_from = 0;                // by fresh polls this ordinal waited for another stream; 0 for none
 
-  bool whole() const { return launches.size() == last - first + 1; }
   void begin_at(uint64_t ordinal);
   void close_at(uint64_t ordinal);
 };

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "diagnosis/fault/errors.h"
 #include "diagnosis/health/facts.h"
 #include "diagnosis/words.h"
 
@@ -37,9 +38,6 @@ constexpr KnownXids kKnownXids[] = {
     {144, 150, XidClass::kLink, "NVLink error"},
 };
 
-constexpr int kIllegalAddress = 700;
-constexpr int kAssert = 710;
-constexpr int kLaunchFailed = 719;
 constexpr int kXidException = 13;
 constexpr int kXidPageFault = 31;
 constexpr int kXidStopped = 43;
@@ -156,9 +154,9 @@ std::vector<Xid> xids(const dossier::Process& process, const format::Context& gp
 
 std::optional<int> xid_of_fault(const std::vector<Xid>& seen, int code, format::Nanos time) {
   std::vector<int> suited{kXidException, kXidStopped};
-  if (code == kIllegalAddress) suited = {kXidPageFault, kXidException};
-  if (code == kAssert) suited = {kXidStopped};
-  if (code == kLaunchFailed) suited = {kXidStopped, kXidException};
+  if (code == fault::kIllegalAddress) suited = {kXidPageFault, kXidException};
+  if (code == fault::kAssertFailed) suited = {kXidStopped};
+  if (code == fault::kLaunchFailed) suited = {kXidStopped, kXidException};
   for (const int number : suited) {
     const auto fits = [&](const Xid& xid) { return xid.number == number && close_in_time(xid.time, time); };
     if (std::any_of(seen.begin(), seen.end(), fits)) return number;

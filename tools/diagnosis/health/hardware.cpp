@@ -6,6 +6,7 @@
 #include <set>
 
 #include "diagnosis/fate.h"
+#include "diagnosis/fault/errors.h"
 #include "diagnosis/health/facts.h"
 #include "diagnosis/health/gpu_health.h"
 #include "diagnosis/health/peers.h"
@@ -20,7 +21,6 @@ using format::IncidentKind;
 constexpr int kEccUncorrectable = 214;
 constexpr int kNvlinkUncorrectable = 220;
 constexpr int kContained = 226;
-constexpr int kAssert = 710;
 
 // A broken GPU also makes those that read its memory fail, so only the best grade in the job is blamed.
 enum class Grade { kDeviceEvent, kEccError, kLinkEvent, kLinkError };
@@ -72,7 +72,7 @@ bool stopped_at(const Process& process, const format::Context& gpu, format::Nano
 bool explains(const Process& process, const format::Context& gpu, const Xid& xid) {
   if (xid.sort == XidClass::kSoftware || xid.sort == XidClass::kOther) return false;
   const Fault fault = fault_on(process, gpu);
-  if (fault.code != 0) return fault.code != kAssert && close_in_time(fault.time, xid.time);
+  if (fault.code != 0) return fault.code != fault::kAssertFailed && close_in_time(fault.time, xid.time);
   return xid.sort != XidClass::kContained && stopped_at(process, gpu, xid.time);
 }
 

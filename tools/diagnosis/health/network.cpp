@@ -12,6 +12,7 @@
 #include "diagnosis/health/nccl_cause.h"
 #include "diagnosis/health/peers.h"
 #include "diagnosis/words.h"
+#include "dossier/liveness.h"
 
 namespace ncclguard::diagnosis {
 namespace {
@@ -111,7 +112,6 @@ bool any_cause(const RemoteErrors& errors, NcclCause cause) {
 // that it lived until the first error on its own node, whose clock it shares.
 bool all_were_there(const Case& job, const RemoteErrors& errors) {
   const dossier::Attempt& attempt = job.attempt;
-  constexpr format::Nanos kSlack = 2 * dossier::kSecond;  // a killed process's last sign of life may be a second old
   if (!attempt.missing_ranks.empty()) return false;
   if (errors.size() == attempt.processes.size()) return true;
   if (!any_cause(errors, NcclCause::kNoAnswer)) return false;
@@ -121,7 +121,7 @@ bool all_were_there(const Case& job, const RemoteErrors& errors) {
     if (process->live) return true;
     const auto neighbour = first_on.find(process->node());
     if (neighbour == first_on.end()) return job.clocks().at(*process, process->last_seen()) > errors.front().when;
-    return job.clocks().at(*process, process->last_seen() + kSlack) >= neighbour->second;
+    return job.clocks().at(*process, process->last_seen() + dossier::kOldestLifeSign) >= neighbour->second;
   });
 }
 

@@ -4,6 +4,7 @@
 
 #include "diagnosis/clocks.h"
 #include "diagnosis/fate.h"
+#include "dossier/liveness.h"
 
 namespace ncclguard::diagnosis {
 
@@ -18,11 +19,9 @@ Departures::Departures(const Case& job) : clocks_(job.clocks()) {
 }
 
 bool Departures::one_left_before(const dossier::Process& process, format::Nanos time) const {
-  // A killed process's last sign of life may be a second old.
-  constexpr format::Nanos kSlack = 2 * dossier::kSecond;
   const format::Nanos last_seen = process.last_seen();
-  return count_ != 0 && first_ <= clocks_.at(process, time) && last_seen > kSlack &&
-         first_ < clocks_.at(process, last_seen - kSlack);
+  return count_ != 0 && first_ <= clocks_.at(process, time) && last_seen > dossier::kOldestLifeSign &&
+         first_ < clocks_.at(process, last_seen - dossier::kOldestLifeSign);
 }
 
 }  // namespace ncclguard::diagnosis

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "diagnosis/fate.h"
+#include "diagnosis/fault/errors.h"
 #include "diagnosis/ranks/absence.h"
 #include "diagnosis/ranks/pairing.h"
 #include "diagnosis/sites.h"
@@ -18,8 +19,6 @@ namespace {
 using dossier::Process;
 using format::Launch;
 
-constexpr int kLaunchFailed = 719;  // what a trap gives
-constexpr int kAssertFailed = 710;
 // A fault is noticed well within this, so a kernel that was unfinished for longer ran that long.
 constexpr format::Nanos kLongRun = 2 * dossier::kSecond;
 
@@ -35,7 +34,7 @@ std::optional<Spin> trapped_kernel(const Finding& fault) {
   if (fault.kind != Kind::kDeviceFault || fault.standing != Standing::kFailure || fault.where.empty())
     return std::nullopt;
   const bool may_time_out =
-      fault.code == kLaunchFailed || (fault.code == kAssertFailed && waits_for_peers(fault.kernel));
+      fault.code == fault::kLaunchFailed || (fault.code == fault::kAssertFailed && waits_for_peers(fault.kernel));
   const Process& process = *fault.where.front().process;
   for (size_t index = 0; may_time_out && index < process.history().launches.size(); ++index) {
     const Launch& launch = process.history().launches[index];

@@ -9,14 +9,12 @@
 #include "diagnosis/ranks/departures.h"
 #include "diagnosis/stuck.h"
 #include "diagnosis/words.h"
+#include "dossier/liveness.h"
 
 namespace ncclguard::diagnosis {
 namespace {
 
 using dossier::Process;
-
-// A live shim gives a sign of life ten times a second.
-constexpr int64_t kLongSilence = 3 * dossier::kSecond / 2;
 
 // Each costs the reading of a whole journal.
 constexpr size_t kMostStacksCompared = 64;
@@ -25,7 +23,7 @@ constexpr size_t kMostStacksCompared = 64;
 bool is_frozen(const Case& job, const Process& process, const Alarm& alarm) {
   const int64_t silence =
       job.clocks().at(*alarm.process, alarm.process->last_seen()) - job.clocks().at(process, process.last_seen());
-  return process.live && silence > kLongSilence + job.clocks().doubt(process, *alarm.process) &&
+  return process.live && silence > dossier::kLongestSilence + job.clocks().doubt(process, *alarm.process) &&
          stuck_time(process, job.waits()) == 0;
 }
 
