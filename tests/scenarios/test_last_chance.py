@@ -1,4 +1,4 @@
-"""PyTorch's watchdog no longer kills a program that caught the error, and its clean-up returns."""
+"""PyTorch's watchdog does not kill a program that caught the error, and its clean-up returns."""
 
 import re
 import signal
