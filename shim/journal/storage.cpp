@@ -29,6 +29,10 @@ constexpr uint32_t kNetworkTypes[] = {0x6969,     0x517b,     0xff534d42, 0xfe53
 // Ranks of one launch start within this time of each other.
 constexpr int64_t kLaunchSeconds = 600;
 
+// Fixed at arming: the rank may be learnt later, and both of a process's folders have one name.
+constinit safe::Buffer<NAME_MAX> g_job_name;
+constinit safe::Buffer<NAME_MAX> g_process_name;
+
 constinit Folder g_chosen;
 constinit Folder g_local_dir;
 constinit Path g_tmpdir;
@@ -51,13 +55,7 @@ Probe reach_of(const safe::Fd& folder) {
 bool answers(Probe probe) { return probe.reach == Reach::kLocal || probe.reach == Reach::kNetwork; }
 bool lets_down(Probe probe) { return probe.reach == Reach::kFailed || probe.reach == Reach::kSilent; }
 
-bool create(Folder& folder) {
-  safe::Buffer<NAME_MAX> job;
-  safe::Buffer<NAME_MAX> name;
-  write_job_name(job, process());
-  write_process_name(name, process());
-  return folder.create(job.view(), name.view());
-}
+bool create(Folder& folder) { return folder.create(g_job_name.view(), g_process_name.view()); }
 
 // It gets its name once it is whole. The lock tells pruning that the process lives, and the mapping holds that lock
 // after the descriptor is closed.
@@ -160,6 +158,8 @@ Probe probe(Place place) {
 }
 
 void open_storage(Probe (*ask)(Place), bool live) {
+  write_job_name(g_job_name, process());
+  write_process_name(g_process_name, process());
   Probe chosen = ask(Place::kChosen);
   // Only a live process has a thread to spare for a folder that may come back.
   const bool usable = answers(chosen) || (live && chosen.reach == Reach::kSilent);

@@ -101,6 +101,7 @@ def test_a_network_folder_gets_the_state_record_alone(launch, tmp_path, temporar
     assert (job.wait().statuses, job.stderr) == ([0], "")
     [state] = only_folder(job.dossiers).iterdir()
     assert json.loads(state.read_text())["clean"]
+    assert state.parent.name == only_folder(temporary).name
     assert job.report().kind == "none"
 
 
