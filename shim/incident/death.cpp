@@ -28,6 +28,7 @@ using format::Incident;
 
 constexpr uint64_t kReportTime = 25 * safe::kSecond;  // beside the handler's; more than all the waits within it
 constexpr uint64_t kTimeToDie = 5 * safe::kSecond;
+constexpr uint64_t kTimeToTerminate = safe::kSecond / 4;  // no handler of the program's comes first
 constexpr uint64_t kRaisePatience = 2 * safe::kSecond;
 constexpr uint64_t kHastyFlush = safe::kSecond;
 constexpr size_t kLongestMessage = 4096;
@@ -35,7 +36,7 @@ constexpr int kAbortStatus = 128 + SIGABRT;
 constexpr int kStatusMask = 0xff;
 
 safe::LockWord g_dying{0};
-std::atomic<uint64_t> g_reported_at{0};
+std::atomic<uint64_t> g_death_due{0};
 std::atomic<bool> g_exit_began{false};
 std::atomic<int> g_exit_status{0};
 
@@ -45,7 +46,7 @@ thread_local bool t_reported = false;
 // Without the shim the first death would have been the only one, so the rest give it time to happen. It may not: a
 // program can jump out of its own SIGABRT handler.
 void let_earlier_death_happen() {
-  if (!t_reported && g_reported_at != 0) safe::sleep_until(g_reported_at + kTimeToDie);
+  if (!t_reported && g_death_due != 0) safe::sleep_until(g_death_due);
 }
 
 void wait_out_death() {
@@ -79,7 +80,7 @@ void report_death(const Incident* incident, int signal, bool by_policy) {
     finish_publishing();
   }
   if (exits) exit_at_once(status);
-  g_reported_at = safe::now();
+  g_death_due = safe::deadline_in(kTimeToDie);
   t_reported = true;
   t_reporting = 0;
 }
@@ -100,6 +101,8 @@ int final_status(int status) {
 
 }  // namespace
 
+bool death_is_reported() { return t_reported; }
+
 void meet_crash_in_report() {
   abandon_step();
   if (t_reporting != 0) die_by(t_reporting);
@@ -108,13 +111,20 @@ void meet_crash_in_report() {
 void meet_abort(uintptr_t return_address) {
   meet_crash_in_report();
   if (t_reported || !arm_for_crash()) return;
-  const CrashesCaught caught;
+  // A thread that is retired runs no destructor.
+  CrashesCaught caught;
   const CrashScene scene(return_address, CrashScene::From::kCall);
-  if (is_bereaved_monitor(scene)) retire_monitor();
+  if (is_bereaved_monitor(scene)) {
+    caught.release();
+    retire_monitor();
+  }
   const Exception exception = scene.exception();
   const Incident abort = describe_abort(scene, exception);
   const bool may_rescue = options::get().on_abort == settings::kPolicyGrace && options::get().grace_ns != 0;
-  if (may_rescue && is_watchdog_rethrow(exception) && begin_grace()) retire_watchdog(abort);
+  if (may_rescue && is_watchdog_rethrow(exception) && begin_grace()) {
+    caught.release();
+    retire_watchdog(abort);
+  }
   report_death(record(abort), SIGABRT, true);
 }
 
@@ -134,10 +144,12 @@ void meet_fatal_signal(FatalSignal signal, uintptr_t address, CrashScene::From f
 bool meet_termination(int signal) {
   if (t_reporting != 0) return false;
   if (!armed_here()) return true;
-  wait_out_death();
+  const safe::TimedLock turn(g_dying, safe::kForever);
+  if (turn) let_earlier_death_happen();
   record_ending(Ending::kSignaled, signal);
   restore_lost_journal(kHastyFlush);
   flush_mirror(kHastyFlush);
+  g_death_due = safe::deadline_in(kTimeToTerminate);
   return true;
 }
 

@@ -76,7 +76,7 @@ void check_journal_file() {
   if (!std::exchange(g_was_in_place, journal::journal_in_place()) || g_was_in_place) return;
   safe::Buffer<1024> message;
   message << "the journal under " << journal::local_folder().root()
-          << " was removed or damaged; it is written again at an incident and at exit";
+          << " was removed or damaged; it is written again at an incident and at the end";
   journal::warn_about_storage(message.view());
 }
 

@@ -96,6 +96,8 @@ bool pass_on(const Action& earlier, FatalSignal signal, bool will_recur, siginfo
   t_passed_on = {signal, instruction_of(context)};
   call(earlier, signal.number, info, context);
   t_passed_on = {};
+  // The handler's stack may be too small for more.
+  if (death_is_reported()) return false;
   if (!may_be_abort) return will_recur && is_default(signal.number);
   const CrashesCaught caught;
   return CrashScene(instruction_of(context), CrashScene::From::kSignal).is_in_libc_abort();
@@ -157,6 +159,7 @@ void remove_signal_handlers() {
   for (int signal = 1; signal <= SIGTERM; ++signal) {
     const Handler handler = action_of(signal).sa_sigaction;
     if (handler == on_crash || handler == on_terminate) sigaction(signal, &g_earlier[signal], nullptr);
+    if (handler == on_unhandled_crash) set_default(signal);
   }
 }
 
@@ -174,10 +177,11 @@ CrashesCaught::CrashesCaught() {
   }
 }
 
-CrashesCaught::~CrashesCaught() {
+void CrashesCaught::release() {
   for (const int signal : kCrashSignals) {
     if ((taken_ & (1U << signal)) != 0 && is_default(signal)) set_default(signal);
   }
+  taken_ = 0;
 }
 
 SelfSignal::SelfSignal(int signal, uintptr_t return_address) {

@@ -20,7 +20,9 @@ class CrashesCaught {
   CrashesCaught();
   CrashesCaught(const CrashesCaught&) = delete;
   CrashesCaught& operator=(const CrashesCaught&) = delete;
-  ~CrashesCaught();
+  ~CrashesCaught() { release(); }
+
+  void release();
 
  private:
   uint32_t taken_ = 0;  // one bit for each signal

@@ -217,6 +217,19 @@ def test_python_saves_and_restores_a_handler_and_then_dies_of_the_signal(run, na
     assert Journal(only_folder(job.dossiers)).ending == (SIGNALED, number)
 
 
+@SMALL_STACK
+@pytest.mark.parametrize("shim", [True, False])
+def test_an_abort_whose_handler_has_a_small_stack(run, shim):
+    env = {"LD_BIND_NOW": 1}
+    assert run(STEPS, "handler_on_small_stack", "arm", "abort", shim=shim, env=env).statuses == [-ABRT]
+
+
+def test_another_threads_exit_does_not_overtake_sigterm(run, tmp_path):
+    env = {"NCCLGUARD_DIR": tmp_path / "network", "NCCLGUARD_LOCAL_DIR": tmp_path / "local"}
+    job = run(STEPS, "arm", "exit_on_network_write", f"raise={signal.SIGTERM.value}", env=env)
+    assert job.statuses == [-signal.SIGTERM]
+
+
 def test_the_jobs_text_stays_text(run):
     text = b'\x1b[2J<b>"\\\xff\xc2\x9b\xe2\x80\xae caf\xc3\xa9'.decode(errors="surrogateescape")
     job = run(STEPS, "arm", "thread", f"throw={text}")

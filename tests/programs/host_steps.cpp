@@ -62,6 +62,18 @@ void say_and_raise(int signal) {
   raise(signal);
 }
 
+// The classic SIGSTKSZ, above a page that faults.
+void raise_on_small_stack() {
+  constexpr size_t kBytes = 8192;
+  const auto page = static_cast<size_t>(getpagesize());
+  auto* memory = static_cast<char*>(mmap(nullptr, page + kBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  mprotect(memory + page, kBytes, PROT_READ | PROT_WRITE);
+  const stack_t stack{.ss_sp = memory + page, .ss_size = kBytes};
+  sigaltstack(&stack, nullptr);
+  on(
+      SIGABRT, [](int signal) { on(signal, SIG_DFL), raise(signal); }, SA_ONSTACK);
+}
+
 // As a JVM does: each fault is expected, and its handler makes the access work.
 void fault_in_good_health() {
   constexpr int kRounds = 100;
@@ -183,6 +195,7 @@ const auto& kSteps = *new std::map<std::string, std::function<void(Value)>>{
     {"handler_once", [](Value) { on_crashes(say_handled, static_cast<int>(SA_RESETHAND)); }},
     {"handler_raises", [](Value) { on_crashes(say_and_raise); }},
     {"handler_raises_at_once", [](Value) { on_crashes(say_and_raise, SA_NODEFER); }},
+    {"handler_on_small_stack", [](Value) { raise_on_small_stack(); }},
     {"handler_exits", [](Value) { on_crashes([](int) { say("handled"), _exit(9); }); }},
     {"handler_execs", [](Value) { on_crashes([](int) { execlp("true", "true", nullptr); }); }},
     {"handler_jumps",
@@ -219,6 +232,7 @@ const auto& kSteps = *new std::map<std::string, std::function<void(Value)>>{
     {"fill_stderr", [](Value) { fill_stderr(); }},
     {"silence_network", [](Value) { network::g_silent = true; }},
     {"fault_on_network_write", [](Value) { network::g_on_write = deaths::wild_write; }},
+    {"exit_on_network_write", [](Value) { network::g_on_write = [] { _exit(7); }; }},
     {"freeze_on_network_write", [](Value) { network::g_on_write = deaths::sleep_beyond_signals; }},
 };
 
