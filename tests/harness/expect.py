@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 
 from harness.job import Job
 from harness.report import Report
@@ -59,12 +60,12 @@ def expect_healthy_then_fault(job: Job, collectives: int) -> Report:
     job.reach_gate("healthy")
     calls = collectives * len(job.ranks)
 
-    def all_checked() -> bool:
-        checks = job.report().json["coverage"]["checks"]
+    def all_checked(report: Report) -> bool:
+        checks = report.json["coverage"]["checks"]
         # A receive has neither an input nor an output that all ranks share, and may be every second call.
         return bool(checks["extent"] >= calls and checks["input_canary"] + checks["output_canary"] >= calls // 2)
 
-    wait_until(all_checked, "the checks of all collectives", job.backend.patience, POLL_SECONDS)
+    await_report(job, all_checked, "the checks of all collectives")
     assert expect_nothing_found(job).json["coverage"]["collectives"] >= calls
     expect_silence(job)
     job.open_gate("healthy")
@@ -75,5 +76,15 @@ def await_verdict(job: Job, kind: str, rank: int | None = None) -> Report:
     """For a job that may hang: waits until the shim speaks, on this rank or any, and the report has this kind."""
     ranks = job.ranks if rank is None else [job.ranks[rank]]
     job.wait_until(lambda: any(_OWN_LINE.search(each.stderr) for each in ranks), "a line from the shim")
-    wait_until(lambda: job.report().kind == kind, f"the verdict {kind}", job.backend.patience, POLL_SECONDS)
-    return job.report()
+    return await_report(job, lambda report: report.kind == kind, f"the verdict {kind}")
+
+
+def await_report(job: Job, condition: Callable[[Report], object], what: str = "the verdict") -> Report:
+    """For a job that may hang, fail or finish. Until its first rank is armed, there is nothing to read."""
+
+    def holds() -> object:
+        report = job.report()
+        return report.json and condition(report)
+
+    wait_until(holds, what, job.backend.patience, POLL_SECONDS)
+    return job.report()  # the text of the last one is older than its JSON

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from harness import marked, wait_until
-from harness.expect import POLL_SECONDS, await_verdict, expect_finding, expect_mentions, expect_nothing_found
+from harness import marked
+from harness.expect import await_report, await_verdict, expect_finding, expect_mentions, expect_nothing_found
 
 JOB = "tests/scenarios/jobs/disagreements.py"
 HEALTHY = "tests/programs/collectives_healthy.cu"
@@ -24,12 +24,6 @@ def joined(launch):
         return job
 
     return start
-
-
-def await_report(job, condition):
-    """A mismatch may hang, fail or finish, so only the report tells when to look."""
-    wait_until(lambda: condition(job.report()), "the verdict", job.backend.patience, POLL_SECONDS)
-    return job.report()  # the text of the last one is older than its JSON
 
 
 def live_and_killed(job, kind, ranks, text=""):

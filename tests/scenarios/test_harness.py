@@ -2,10 +2,13 @@
 
 import signal
 import tarfile
+import threading
 
 import pytest
 
 from harness import archive
+from harness.dossier import STEPS
+from harness.expect import await_report
 
 
 def test_each_rank_has_its_own_output_and_status(run):
@@ -24,6 +27,13 @@ def test_a_job_that_overruns_fails_and_is_killed_with_its_descendants(launch):
     job.kill()
     assert job.pids() == []
     assert job.statuses == [-signal.SIGKILL]
+
+
+def test_a_report_is_awaited_from_before_the_first_dossier(launch):
+    job = launch(STEPS, "gate=start", "arm", "abort")
+    job.reach_gate("start")
+    threading.Timer(1, job.open_gate, ["start"]).start()
+    assert await_report(job, lambda report: report.kind == "host_crash").exit_code == 1
 
 
 def test_the_archive_holds_every_test_with_failures_first(tmp_path):

@@ -28,7 +28,7 @@ def test_the_state_records_alone_give_the_same_kind_and_ranks(launch, tmp_path, 
 
     def both_name_it():
         reports = read_report(local), read_report(*job.dossiers.rglob("state.json"))
-        return all((report.kind, report.ranks) == (kind, blamed) for report in reports)
+        return all(report.json and (report.kind, report.ranks) == (kind, blamed) for report in reports)
 
     timeout = RECORD_PERIOD_SECONDS + job.backend.patience
     wait_until(both_name_it, "the verdict in journals and records", timeout, POLL_SECONDS)
