@@ -60,6 +60,7 @@ def test_churn_stays_flat_and_a_later_fault_is_still_named(run, case):
     expect_fault(job.report(), [0], "store_at", FAULT, stream="")
 
 
+@pytest.mark.unchecked("leaks", reason="a child has lost the threads that held its parent's memory")
 def test_forked_children_end_as_they_would_and_leave_the_parents_journal_alone(launch):
     job = run_beside_plain(launch, PROGRAM, "forks", "fault")
     assert set(re.findall(r"status = (\d+)", job.stdout)) == {"0", str(signal.SIGABRT.value)}

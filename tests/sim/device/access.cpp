@@ -114,7 +114,7 @@ CHECKS(8, 8)
 CHECKS(16, 8)
 extern "C" void __asan_loadN_noabort(uintptr_t address, size_t bytes) { sim::device::check(address, bytes, 1, true); }
 extern "C" void __asan_storeN_noabort(uintptr_t address, size_t bytes) { sim::device::check(address, bytes, 1, false); }
-extern "C" void __asan_handle_no_return() {}
+extern "C" void sim_handle_no_return() {}
 extern "C" void __asan_before_dynamic_init(const char*) {}
 extern "C" void __asan_after_dynamic_init() {}
 #pragma GCC visibility pop

@@ -19,6 +19,9 @@
 #include "device/intrinsics.h"
 #include "device/launch.h"
 
+// Under its own name, the simulator's empty version would also serve host code that AddressSanitizer checks.
+asm(".set __asan_handle_no_return, sim_handle_no_return");
+
 // Declared as glibc declares its own, which some systems' <assert.h> does again at each inclusion.
 extern "C" [[gnu::noreturn]] inline void sim_assertion_failed(const char* condition, const char* file, unsigned line,
                                                               const char* function) noexcept {
