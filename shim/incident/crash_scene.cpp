@@ -8,6 +8,7 @@
 #include <exception>
 #include <typeinfo>
 
+#include "callsite/python_crash.h"
 #include "incident/objects.h"
 #include "incident/survive.h"
 #include "journal/journal.h"
@@ -87,6 +88,7 @@ format::Site CrashScene::record_stack() const {
     }
   });
   format::Site site = 0;
+  survive([&] { site = callsite::python::site_at_crash(); });
   for (size_t depth = frames().size(); depth-- > 0;) {
     auto* slot = journal::claim<format::Frame>();
     if (slot == nullptr) return format::kSiteNoRoom;

@@ -25,6 +25,7 @@ class CrashScene {
   // Return addresses, innermost first.
   std::span<const uintptr_t> frames() const { return {frames_ + first_, count_ - first_}; }
 
+  // The native frames, as called from the thread's Python frames.
   format::Site record_stack() const;
   Exception exception() const;
 

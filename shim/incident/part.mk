@@ -1,6 +1,7 @@
 # The crash path runs in signal handlers, in a process whose heap and locks may be broken. Its objects may call each
 # other and what crash_path.imports lists, and nothing else; the shim does not link otherwise.
-CRASH_PATH_SOURCES := $(filter-out %/threads.cpp,$(wildcard $(patsubst %,shim/%/*.cpp,safe options journal incident)))
+CRASH_PATH_SOURCES := $(filter-out %/threads.cpp,$(wildcard $(patsubst %,shim/%/*.cpp,safe options journal incident))) \
+  $(patsubst %,shim/callsite/%.cpp,frame_table python_crash python_lines)
 CRASH_PATH_IMPORTS := shim/incident/crash_path.imports
 
 $(OBJ)/shim/crash_path.ok: $(CRASH_PATH_SOURCES:%.cpp=$(OBJ)/%.o) $(CRASH_PATH_IMPORTS)

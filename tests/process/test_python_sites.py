@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -126,3 +127,40 @@ def test_a_source_file_that_changed_since_is_not_quoted(run, tmp_path):
     script.unlink()
     os.mkfifo(script)
     assert launches(job)[0].chosen == Frame(str(script), 2, "<module>")
+
+
+CRASHER = """\
+import ctypes, faulthandler, os
+cuda = ctypes.CDLL("libcudart.so.13")
+memory = ctypes.c_void_p()
+cuda.cudaMalloc(ctypes.byref(memory), ctypes.c_size_t(4))
+cuda.cudaMemsetAsync(memory, 0, ctypes.c_size_t(4), None)
+def étape():
+    {}
+étape()
+"""
+
+
+@each_version
+@pytest.mark.parametrize(
+    ("crash", "number"),
+    [
+        ("os.abort()", signal.SIGABRT),
+        ("ctypes.string_at(8)", signal.SIGSEGV),
+        pytest.param(
+            "faulthandler.enable(); ctypes.string_at(8)",
+            signal.SIGSEGV,
+            marks=pytest.mark.unsanitized("address", "thread", reason="faulthandler's stack is too small for one"),
+        ),
+    ],
+    ids=["abort", "segv", "faulthandler"],
+)
+def test_a_host_crash_names_the_python_line(run, tmp_path, version, crash, number):
+    script = tmp_path / "crasher.py"
+    script.write_text(CRASHER.format(crash))
+    job = run(interpreter(version), script, env={"PYTHONPATH": None})
+    assert job.statuses == [-number]
+    assert f"from {script}:7 in étape" in job.stderr
+    report = job.report()
+    assert report.kind == "host_crash"
+    assert re.search(rf"crashed +\S*crasher.py:7 in étape:  {re.escape(crash)}", report.text)

@@ -9,6 +9,7 @@
 #include "diagnosis/waits.h"
 #include "diagnosis/words.h"
 #include "symbols/names.h"
+#include "symbols/symbolizer.h"
 
 namespace ncclguard::diagnosis {
 namespace {
@@ -47,6 +48,16 @@ std::string first_line(std::string_view text) {
   return std::string(text.substr(start, std::min(text.find('\n', start) - start, kLongest)));
 }
 
+// The site is the Python line where there is one: the native frames beneath it are often a library's.
+void place(const Case& job, const Process& process, format::Site stack, Finding& finding) {
+  const symbols::CallSite native = job.symbolizer.resolve(process, stack);
+  const format::Site site = native.python_caller != 0 ? native.python_caller : stack;
+  finding.site = site_of(job, process, site);
+  finding.identity += site_identity(finding.site);
+  finding.evidence.push_back({"crashed", site_line(job, process, site)});
+  if (site != stack && native.chosen) finding.evidence.push_back({"native", site_line(job, process, stack)});
+}
+
 void describe(const Case& job, const Process& process, const Incident& crash, bool with_site, Finding& finding) {
   const std::string_view exception = crash.kind == IncidentKind::kAbort ? process.text(crash.call) : "";
   const std::string message = first_line(process.text(crash.message));
@@ -61,9 +72,7 @@ void describe(const Case& job, const Process& process, const Incident& crash, bo
   if (!message.empty()) finding.details.push_back({"message", std::string(process.text(crash.message))});
   finding.evidence.push_back({"thread", fmt::format("{} (tid {})", dossier::padded(crash.thread_name), crash.tid)});
   if (!with_site) return;
-  finding.site = site_of(job, process, crash.site);
-  finding.identity += site_identity(finding.site);
-  finding.evidence.push_back({"crashed", site_line(job, process, crash.site)});
+  place(job, process, crash.site, finding);
   if (!exception.empty()) finding.action = Action::kFixCode;
 }
 

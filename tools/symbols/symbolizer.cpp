@@ -16,6 +16,8 @@ using sites::Owner;
 struct Stack {
   std::vector<SourceFrame> frames;
   std::vector<std::string> problems;
+  size_t eligible = 0;  // how many, from the innermost, can be the site
+  format::Site python_caller = 0;
 
   void add(SourceFrame frame, std::string problem = {}) {
     frames.push_back(std::move(frame));
@@ -65,18 +67,15 @@ SourceFrame python_frame(const dossier::Process& process, const format::Frame& f
 Stack stack_of(NativeSymbols& symbols, const dossier::Process& process, format::Site site) {
   Stack stack;
   const std::vector<format::Frame> recorded = process.stack(site);
-  // A stack is Python's or native, never both.
-  const bool native = !recorded.empty() && recorded.front().kind == format::FrameKind::kNative;
-  for (const format::Frame& frame : recorded) {
-    if (native) {
-      add_native(stack, symbols, process, frame.position);
-    } else {
-      stack.add(python_frame(process, frame));
-    }
+  auto next = recorded.begin();
+  for (; next != recorded.end() && next->kind == format::FrameKind::kNative; ++next) {
+    add_native(stack, symbols, process, next->position);
   }
-  if (!native) return stack;
   assign_native_owners(process, stack.frames);
   for (SourceFrame& frame : stack.frames) frame.function = plain_name(frame.function);
+  stack.eligible = stack.frames.empty() ? recorded.size() : stack.frames.size();
+  if (next != recorded.begin() && next != recorded.end()) stack.python_caller = std::prev(next)->caller;
+  for (; next != recorded.end(); ++next) stack.add(python_frame(process, *next));
   return stack;
 }
 
@@ -90,7 +89,7 @@ void choose(CallSite& site, const Stack& stack) {
   Owner best = Owner::kPlumbing;
   Owner best_named = Owner::kPlumbing;
   std::string_view problem;
-  for (size_t at = 0; at < stack.frames.size(); ++at) {
+  for (size_t at = 0; at < stack.eligible; ++at) {
     const SourceFrame& frame = stack.frames[at];
     if (frame.owner > best) {
       best = frame.owner;
@@ -120,6 +119,7 @@ CallSite Symbolizer::resolve(const dossier::Process& process, format::Site site)
 
   Stack stack = stack_of(*native_, process, site);
   choose(result, stack);
+  result.python_caller = stack.python_caller;
   result.frames = std::move(stack.frames);
   if (result.chosen) result.source = source_line(process, sysroot_, result.chosen->file, result.chosen->line);
   return result;

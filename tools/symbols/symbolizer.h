@@ -31,6 +31,8 @@ struct CallSite {
   std::string note;
   bool backward = false;
   bool sampled = false;
+  format::Site python_caller =
+      0;  // in a crash's native stack, where its Python frames begin; `chosen` is not among them
 };
 
 class NativeSymbols;

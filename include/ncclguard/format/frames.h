@@ -1,4 +1,5 @@
-// Call stacks, stored as a tree of frames so that stacks share their outer parts.
+// Call stacks, stored as a tree of frames so that stacks share their outer parts. A stack is Python's or native,
+// except that a crash's native frames are followed by the thread's Python frames.
 #pragma once
 
 #include "ncclguard/format/layout.h"
