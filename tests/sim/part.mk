@@ -15,6 +15,8 @@ $(OBJ)/tests/sim/%: PART_FLAGS = $(SIM_FLAGS) -fvisibility-inlines-hidden
 $(OBJ)/tests/sim/runtime/%: override CXXFLAGS += -g0
 # The address checks must inline all they use: a shared copy of an inline function could be a checked one.
 $(OBJ)/tests/sim/device/%: override CXXFLAGS += -O2 -fno-sanitize=all
+# GCC 14 would keep values across a switch of stacks in registers that the other fibers overwrite.
+$(OBJ)/tests/sim/device/threads.o: override CXXFLAGS += -fno-ipa-ra
 
 # CUDA sources are preprocessed, translated and compiled for the host. Address checks call into the simulator at each
 # load and store, which is how a wild access becomes an error code and not a signal.

@@ -30,7 +30,9 @@ wheel: $(call toolchain,$(ARCH))/ready portable-reader
 	  $$(awk '$$1 == "libdw-dev" { print $$2 "=" $$3 }' $(call toolchain,$(ARCH))/debian/packages)
 
 WHEEL = $(DIST)/ncclguard-$(VERSION)-py3-none-$(WHEEL_PLATFORM).whl
+# Where it can run, the build must pass its own checks first. Status 3 is doubt about this machine.
 pack-wheel: all
+	$(if $(filter %_$(shell uname -m),$(WHEEL_PLATFORM)),$(READER) doctor --simulator || test $$? = 3)
 	+$(VENV_PYTHON) -m hatchling build --target wheel --directory $(DIST)
 	$(VENV_PYTHON) tools/packaging/check_tag.py $(WHEEL)
 
