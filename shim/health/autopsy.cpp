@@ -69,7 +69,7 @@ CUresult leave_out_contents(const Settings& settings) {
 
 // Says why not, or nothing.
 std::string_view arm_core_dump(const Settings& settings) {
-  if (!settings) return "the driver is older than CUDA 12.1";
+  if (!settings) return "the driver lacks the core dump calls of CUDA 12.1";
   const std::string_view folder = journal::folder();
   if (folder.empty()) return "there is no folder for the dump";
   g_path << folder << '/' << format::kCoreDumpFile;

@@ -61,7 +61,7 @@ def test_a_driver_without_flags_gets_the_older_setting(start):
     [
         ({"REFUSE": f"{FLAGS}:800"}, "already set up"),
         ({"REFUSE": f"{FILE}:999"}, "refused"),
-        ({"driver": "libm.so.6"}, "older than CUDA 12.1"),
+        ({"driver": "libm.so.6"}, "lacks the core dump calls"),
         ({"NCCLGUARD_DIR": "100%p"}, "'%'"),
     ],
 )

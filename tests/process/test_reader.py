@@ -9,6 +9,8 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -89,6 +91,39 @@ def test_run_with_report_prints_only_its_own_failure(home):
     assert "left no dossier" in reader("run", "--report", "false").stderr
 
 
+def test_run_with_report_follows_the_shim_to_its_fallback_folder(home, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    (tmp_path / "dangling").symlink_to(tmp_path / "absent")
+    stderr = reader("run", "--report", "--dir", tmp_path / "dangling", "--", FAULT).stderr
+    assert f"dossiers go to {tmp_path}/ncclguard-" in stderr
+    assert "device fault on rank 0" in stderr
+
+
+def test_run_with_report_says_that_the_shim_was_disabled(home):
+    assert "the shim was disabled" in reader("run", "--report", "--disable", "--", FAULT).stderr
+
+
+@pytest.mark.unsanitized("address", "thread", reason="a sanitizer keeps SIGSEGV unblocked")
+def test_run_with_report_names_a_signal_that_the_shim_could_not_catch(home):
+    code = """if True:
+        import ctypes, signal
+        ctypes.CDLL(None).ncclguard_write_dossier()
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGSEGV])
+        ctypes.string_at(8)"""
+    result = reader("run", "--report", "--", sys.executable, "-c", code)
+    assert result.returncode == -signal.SIGSEGV
+    assert re.search("host crash on rank 0.*died by SIGSEGV", result.stderr)
+
+
+@pytest.mark.parametrize(
+    ("handler", "missing"), [("/bin/true", False), ("true", False), ("/no/such", True), ("no-such", True), ("/", True)]
+)
+def test_run_warns_of_a_handler_that_it_cannot_find_and_goes_on(handler, missing):
+    result = reader("run", "--handler", handler, "--", "true")
+    assert result.returncode == 0
+    assert (f"the handler {handler} is not a program" in result.stderr) == missing
+
+
 def test_run_with_report_passes_on_a_signal_and_ends_by_it(home):
     command = [READER, "run", "--report", "sh", "-c", "echo up; exec sleep 100"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
@@ -104,6 +139,16 @@ def test_demo_names_its_fault_and_says_that_it_was_simulated(home):
     for part in ("on the simulator", "scatter_values", "simulated"):
         assert part in result.stdout
     assert read_report().json["run"]["simulated"]
+    source = Path(re.match(r"Running (.*\.cu) on", result.stdout)[1]).read_text()
+    quoted = re.search(r"launched .*?:  (.*)", read_report().text)[1]
+    assert quoted in source
+
+
+def test_a_job_that_only_annotated_is_the_newest(home):
+    reader("run", "--", FAULT)
+    code = "import ctypes; c = ctypes.CDLL(None); c.ncclguard_write_dossier(); c.ncclguard_annotate(b'step', b'1')"
+    reader("run", "--", sys.executable, "-c", code)
+    assert read_report().kind == "none"
 
 
 def test_missing_empty_and_damaged_input_get_one_line(home):

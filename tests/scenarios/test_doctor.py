@@ -1,5 +1,6 @@
 """`ncclguard doctor` on a sound node, and on simulated ones that are not."""
 
+import ctypes.util
 import re
 
 import pytest
@@ -94,3 +95,11 @@ def test_no_fault_is_planted_under_mps(doctor, tmp_path):
 def test_a_node_without_a_gpu_fails(doctor):
     status, text = doctor(CUDA_VISIBLE_DEVICES="-1")
     assert (status, rows(text, "FAILED")) == (1, ["GPUs"])
+
+
+@pytest.mark.sim
+@pytest.mark.skipif(ctypes.util.find_library("cuda") is not None, reason="this machine has a driver")
+def test_a_node_without_a_driver_is_told_so(run, tmp_path):
+    job = run(READER, "doctor", shim=False, env={"TMPDIR": tmp_path, "LD_LIBRARY_PATH": None})
+    assert job.statuses == [1]
+    assert "no NVIDIA driver was found" in job.stdout

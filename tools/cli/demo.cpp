@@ -7,6 +7,7 @@
 
 #include "cli/launch.h"
 #include "cli/verb.h"
+#include "report/printable.h"
 
 namespace ncclguard::cli {
 namespace {
@@ -37,11 +38,11 @@ int run_demo(const Arguments& arguments) {
   const char* place = on_gpu                       ? "on the GPU"
                       : arguments.has("simulator") ? "on the simulator"
                                                    : "on the simulator, as no GPU was found";
-  print(fmt::format("Running examples/device_fault.cu {}. One of its kernels writes out of bounds.\n\n", place));
+  print(fmt::format("Running {}/ncclguard/examples/device_fault.cu {}.\nOne of its kernels writes out of bounds.\n\n",
+                    report::printable(library_folder()), place));
   setenv("NCCLGUARD_JOB", "demo", 1);
   preload_shim();
-  // The program names its source as /ncclguard/examples/device_fault.cu, and a copy lies under the library folder.
-  const std::optional<Outcome> outcome = outcome_of(supervise({program}), library_folder());
+  const std::optional<Outcome> outcome = outcome_of(supervise({program}));
   if (!outcome) throw Refusal("the example left no dossier; its output above may say why");
   print("\nAnd this is what `ncclguard report` says:\n\n" + outcome->text);
   return outcome->kind == diagnosis::Kind::kDeviceFault ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -12,6 +12,7 @@
 namespace ncclguard::cli {
 
 // The folder that holds the shim. It is found from this program's own, so an installation can be moved.
+// It is also the default sysroot: the demo names its source as /ncclguard/examples/device_fault.cu, a path below it.
 std::string library_folder();
 
 // A program that was built or installed with this one, for a GPU or for the simulator. Refuses where it is missing.
@@ -43,7 +44,7 @@ struct Outcome {
   std::string text;  // the report
 };
 
-// The verdict on what that command left in the default folder; nothing if it left no dossier.
-std::optional<Outcome> outcome_of(const Ended& ended, const std::string& sysroot = {});
+// The verdict on what that command left where the shim would put it; nothing if no dossier is there.
+std::optional<Outcome> outcome_of(const Ended& ended);
 
 }  // namespace ncclguard::cli

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "cli/launch.h"
 #include "dossier/folders.h"
 #include "report/printable.h"
 
@@ -28,7 +29,7 @@ void show_progress(size_t done, size_t total) {
 bool did_nothing(const Attempt& attempt) {
   return std::all_of(attempt.processes.begin(), attempt.processes.end(), [](const dossier::Process* process) {
     return process->communicators.empty() && process->incidents.empty() && process->coverage.kernels == 0 &&
-           process->self.status == 0 && process->self.ending == format::Ending::kExited;
+           process->annotations.empty() && process->self.status == 0 && process->self.ending == format::Ending::kExited;
   });
 }
 
@@ -37,7 +38,7 @@ std::string checked_sysroot(const Arguments& arguments) {
   std::string sysroot = arguments.get("sysroot");
   if (!sysroot.empty() && !std::filesystem::is_directory(sysroot, error))
     throw Refusal("--sysroot: " + sysroot + " is not a folder");
-  return sysroot;
+  return sysroot.empty() ? library_folder() : sysroot;
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
@@ -8,6 +9,7 @@
 
 #include "cli/launch.h"
 #include "cli/verb.h"
+#include "diagnosis/health/facts.h"
 #include "ncclguard/settings.h"
 #include "report/printable.h"
 
@@ -42,13 +44,38 @@ void apply_settings(const Arguments& arguments) {
   }
 }
 
+bool is_disabled() {
+  const settings::Setting& disable = settings::kTable.at(settings::kDISABLE);
+  const char* value = std::getenv(disable.variable);
+  return value != nullptr && settings::parse(disable, value).value_or(0) != 0;
+}
+
+bool can_run(const std::filesystem::path& program) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(program, ignored) && access(program.c_str(), X_OK) == 0;
+}
+
+// Only a warning: the job may run in a container or on another node, where the handler does exist.
+void check_handler() {
+  const char* value = std::getenv(settings::kTable.at(settings::kHANDLER).variable);
+  const std::filesystem::path handler = settings::trim(value != nullptr ? value : "");
+  if (handler.empty() || (handler.has_parent_path() && can_run(handler))) return;
+  const char* search = std::getenv("PATH");
+  for (const std::string_view folder : diagnosis::split(search != nullptr ? search : "/bin:/usr/bin", ':')) {
+    if (!handler.has_parent_path() && can_run(folder / handler)) return;
+  }
+  fmt::print(stderr, "ncclguard: the handler {} is not a program that can be run here\n",
+             report::printable(handler.string()));
+}
+
 void report_on(const Ended& ended) {
   const bool failed = ended.wait_status != 0;
   const std::optional<Outcome> outcome = outcome_of(ended);
   if (outcome && (failed || outcome->kind != diagnosis::Kind::kNone)) {
     fmt::print(stderr, "{}", outcome->text);
   } else if (failed) {
-    fmt::print(stderr, "ncclguard: the command failed and left no dossier: it had not used CUDA or NCCL\n");
+    fmt::print(stderr, "ncclguard: the command failed and left no dossier here; {}\n",
+               is_disabled() ? "the shim was disabled" : "a process writes one once it uses CUDA or NCCL");
   }
 }
 
@@ -64,6 +91,7 @@ int end_like(int wait_status) {
 int run_command(const Arguments& arguments) {
   if (arguments.operands.empty()) throw Refusal("run needs a command: ncclguard run [flags] -- COMMAND");
   apply_settings(arguments);
+  check_handler();
   preload_shim();
   if (!arguments.has("report")) become(arguments.operands);
   const Ended ended = supervise(arguments.operands);

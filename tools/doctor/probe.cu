@@ -74,6 +74,10 @@ Seat take_seat(int device, unsigned rank) {
 }
 
 void list_gpus() {
+  int version = 0;
+  if (cudaDriverGetVersion(&version) == cudaSuccess && version == 0) {
+    give_up("no NVIDIA driver was found; `ncclguard doctor --simulator` needs none");
+  }
   int count = 0;
   require(cudaGetDeviceCount(&count), "cudaGetDeviceCount");
   for (int device = 0; device < count; ++device) {

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 
@@ -19,8 +20,7 @@ std::string variable(const char* name) {
 std::string setting(settings::Index index) { return variable(settings::kTable.at(index).variable); }
 
 // Anyone may make a folder of this name, so it counts only if it is this user's.
-std::string private_folder() {
-  const std::string base = variable("TMPDIR");
+std::string private_folder(const std::string& base = variable("TMPDIR")) {
   std::string folder = (base.empty() ? "/tmp" : base) + "/ncclguard-" + std::to_string(geteuid());
   struct stat status {};
   return lstat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() ? folder : "";
@@ -47,6 +47,14 @@ std::vector<std::string> default_folders() {
   std::vector<std::string> folders;
   if (!folder.empty()) folders.push_back(folder);
   if ((folder.empty() || !can_be_written(folder)) && !private_folder().empty()) folders.push_back(private_folder());
+  return folders;
+}
+
+std::vector<std::string> fallback_folders() {
+  std::vector<std::string> folders;
+  for (const std::string& folder : {local_folder(), private_folder(), private_folder("/tmp")}) {
+    if (!folder.empty() && std::count(folders.begin(), folders.end(), folder) == 0) folders.push_back(folder);
+  }
   return folders;
 }
 

@@ -26,7 +26,7 @@ $(GPU_COMPANIONS): | $(REQUIREMENTS)
 	  $(addprefix -Xcompiler ,$(SOURCE_MAP) $(SHIPPED_LDFLAGS)) \
 	  -Xlinker --build-id,--enable-new-dtags,-rpath,'$$ORIGIN/nccl:$$ORIGIN/../..'
 
-$(OBJ)/sim/demo.o: SIM_CUDA_FLAGS += $(SOURCE_MAP)
+$(OBJ)/sim/demo.o $(OBJ)/sim/tools/doctor/probe.o: SIM_CUDA_FLAGS += $(SOURCE_MAP)
 $(OBJ)/sim/demo.o: examples/device_fault.cu tests/sim/translate.py
 	$(call compile_for_simulator)
 
