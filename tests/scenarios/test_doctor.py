@@ -1,6 +1,7 @@
 """`ncclguard doctor` on a sound node, and on simulated ones that are not."""
 
-import ctypes.util
+import contextlib
+import ctypes
 import re
 
 import pytest
@@ -98,8 +99,10 @@ def test_a_node_without_a_gpu_fails(doctor):
 
 
 @pytest.mark.sim
-@pytest.mark.skipif(ctypes.util.find_library("cuda") is not None, reason="this machine has a driver")
 def test_a_node_without_a_driver_is_told_so(run, tmp_path):
+    with contextlib.suppress(OSError):
+        ctypes.CDLL("libcuda.so.1")
+        pytest.skip("this machine has a driver")
     job = run(READER, "doctor", shim=False, env={"TMPDIR": tmp_path, "LD_LIBRARY_PATH": None})
     assert job.statuses == [1]
     assert "no NVIDIA driver was found" in job.stdout
