@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-GUEST = os.environ["QEMU_LD_PREFIX"]
+GUEST = os.environ["GUEST_ROOT"]
 CANNOT = {}
 
 

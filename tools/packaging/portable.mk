@@ -43,17 +43,23 @@ $(GUEST)/ready: | $(call toolchain,aarch64)/ready
 	cp -L --remove-destination $$($(call toolchain,aarch64)/bin/g++ -print-file-name=libstdc++.so.6) $(@D)/lib/aarch64-linux-gnu
 	@touch $@
 
+# Debian 12's own qemu 7.2 fails an assertion when a program sends itself the SIGSEGV that it has just handled.
+QEMU := $(DEPS)/portable/qemu/usr/bin/qemu-aarch64
+$(QEMU):
+	mk/debs backport amd64 $(DEPS)/portable/qemu qemu-user
+
 AARCH64 := $(BUILDDIR)/portable/aarch64
 EMULATED := $(BUILDDIR)/portable/emulated
 NATIVE_TOOLS := bin/ncclguard tests/print-sites tests/planted-job
 EMULATED_TESTS ?= tests/process
 AARCH64_TESTED := lib/libsiteprobe.so tests/engine/libtorch_cpu.so
-test-aarch64: $(call toolchain,aarch64)/ready $(GUEST)/ready
-	@$(SETUP) build test qemu
+test-aarch64: $(call toolchain,aarch64)/ready $(GUEST)/ready $(QEMU)
+	@$(SETUP) build test
 	@$(MAKE) $(AGAIN) $(NATIVE_TOOLS:%=$(BUILDDIR)/%)
 	+$(call portable,aarch64) shim sim $(AARCH64_TESTED:%=$(AARCH64)/%)
 	rm -rf $(EMULATED) && mkdir $(EMULATED) && cp -a $(addprefix $(AARCH64)/,lib sim bench tests) $(EMULATED)
 	$(foreach tool,$(NATIVE_TOOLS),install -D $(BUILDDIR)/$(tool) $(EMULATED)/$(tool);)
 	BUILDDIR=$(abspath $(EMULATED)) NCCL_HOME=$(call toolchain,aarch64)/nccl CUDA_HOME=$(call toolchain,aarch64) \
-	  PATH='$(call toolchain,aarch64)/bin':"$$PATH" PYTHONPATH=tests/packaging tools/packaging/emulate $(GUEST) \
+	  PATH='$(call toolchain,aarch64)/bin':"$$PATH" PYTHONPATH=tests/packaging \
+	  tools/packaging/emulate $(QEMU) $(GUEST) \
 	  $(VENV_PYTHON) -m pytest -q -n $(JOBS) -p under_qemu $(EMULATED_TESTS) $(PYTEST_FLAGS)
