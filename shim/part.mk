@@ -23,7 +23,7 @@ $(SHIM): $(SHIM_OBJECTS) $(OBJ)/shim/exports.map
 	@mkdir -p $(@D)
 	$(CXX) $(CXXFLAGS) $(LDFLAGS) -shared -o $@ $(SHIM_OBJECTS) -static-libstdc++ -static-libgcc \
 	  -Wl,--version-script=$(OBJ)/shim/exports.map,-soname,libncclguard.so,-z,defs,-z,now,-z,nodelete \
-	  -Wl,--gc-sections,-Bsymbolic-functions -pthread -ldl
+	  -Wl,--gc-sections,-Bsymbolic-functions,--wrap=dl_iterate_phdr -pthread -ldl
 
 .PHONY: shim
 shim: $(SHIM)

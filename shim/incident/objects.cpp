@@ -45,6 +45,19 @@ std::optional<LoadedObject> LoadedObject::holding(uintptr_t address) {
   return std::nullopt;
 }
 
+int LoadedObject::visit_all(Visitor visit, void* data) {
+  for (const link_map* map = _r_debug.r_map; map != nullptr; map = map->l_next) {
+    const LoadedObject object(*map);
+    dl_phdr_info info{.dlpi_addr = map->l_addr,
+                      .dlpi_name = map->l_name,
+                      .dlpi_phdr = object.segments_.data(),
+                      .dlpi_phnum = static_cast<ElfW(Half)>(object.segments_.size())};
+    // The short size also keeps libgcc from using its cache, which only the loader's lock protects.
+    if (const int result = visit(&info, offsetof(dl_phdr_info, dlpi_adds), data)) return result;
+  }
+  return 0;
+}
+
 const LoadedObject::Segment* LoadedObject::segment_holding(uintptr_t address) const {
   for (const Segment& segment : segments_) {
     if (segment.p_type == PT_LOAD && address - map_->l_addr - segment.p_vaddr < segment.p_memsz) return &segment;

@@ -15,6 +15,10 @@ class LoadedObject {
  public:
   static std::optional<LoadedObject> holding(uintptr_t address);
 
+  // As dl_iterate_phdr, with only the name, the load bias and the segments of each object.
+  using Visitor = int (*)(dl_phdr_info* info, size_t size, void* data);
+  static int visit_all(Visitor visit, void* data);
+
   // Without its folder; "" for the program.
   std::string_view file_name() const;
 

@@ -58,6 +58,8 @@ void survive(void (*step)(void*), void* argument) {
   t_way_out = nullptr;
 }
 
+bool is_in_step() { return t_way_out != nullptr; }
+
 void abandon_step() {
   if (sigjmp_buf* way_out = std::exchange(t_way_out, nullptr)) siglongjmp(*way_out, 1);
 }

@@ -32,6 +32,8 @@ void survive(Step step) {
   survive([](void* pointer) { (*static_cast<Step*>(pointer))(); }, &step);
 }
 
+bool is_in_step();
+
 // Leaves the step that this thread is in, if any. For whatever sees its faults and aborts.
 void abandon_step();
 
