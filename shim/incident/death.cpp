@@ -49,8 +49,16 @@ void let_earlier_death_happen() {
   if (!t_reported && g_death_due != 0) safe::sleep_until(g_death_due);
 }
 
+// Endings are recorded in turn, so that a thread that lags cannot write its own over a later or a final one.
+template <typename Step>
+void in_turn(Step step) {
+  const safe::TimedLock turn(g_dying, safe::kForever);
+  if (turn) let_earlier_death_happen();
+  step();
+}
+
 void wait_out_death() {
-  if (const safe::TimedLock turn(g_dying, safe::kForever); turn) let_earlier_death_happen();
+  in_turn([] {});
 }
 
 bool is_driver_thread() {
@@ -144,24 +152,26 @@ void meet_fatal_signal(FatalSignal signal, uintptr_t address, CrashScene::From f
 bool meet_termination(int signal) {
   if (t_reporting != 0) return false;
   if (!armed_here()) return true;
-  const safe::TimedLock turn(g_dying, safe::kForever);
-  if (turn) let_earlier_death_happen();
-  record_ending(Ending::kSignaled, signal);
-  restore_lost_journal(kHastyFlush);
-  flush_mirror(kHastyFlush);
-  g_death_due = safe::deadline_in(kTimeToTerminate);
+  in_turn([&] {
+    record_ending(Ending::kSignaled, signal);
+    restore_lost_journal(kHastyFlush);
+    flush_mirror(kHastyFlush);
+    g_death_due = safe::deadline_in(kTimeToTerminate);
+  });
   return true;
 }
 
 bool begin_exit(int status) {
   if (!armed_here() || t_reporting != 0) return false;
   const safe::KeepErrno keep_errno;
-  wait_out_death();
-  g_exit_status = status;
-  if (g_exit_began.exchange(true)) return false;
-  record_ending(Ending::kExiting, status & kStatusMask);
-  run_exit_callbacks();
-  return true;
+  bool is_first = false;
+  in_turn([&] {
+    g_exit_status = status;
+    is_first = !g_exit_began.exchange(true);
+    if (is_first) record_ending(Ending::kExiting, status & kStatusMask);
+  });
+  if (is_first) run_exit_callbacks();
+  return is_first;
 }
 
 int finish_exit(int status) {
@@ -169,7 +179,7 @@ int finish_exit(int status) {
   const safe::KeepErrno keep_errno;
   begin_exit(status);
   run_before_death();
-  record_ending(Ending::kExited, final_status(status));
+  in_turn([&] { record_ending(Ending::kExited, final_status(status)); });
   finish_publishing();
   wait_out_death();
   return final_status(status) != (status & kStatusMask) ? final_status(status) : status;
@@ -177,9 +187,10 @@ int finish_exit(int status) {
 
 void begin_exec() {
   if (!armed_here()) return;
-  wait_out_death();
-  safe::set_bits(journal::process().flags, format::kReplaced);
-  record_ending(Ending::kExited, 0);
+  in_turn([] {
+    safe::set_bits(journal::process().flags, format::kReplaced);
+    record_ending(Ending::kExited, 0);
+  });
   flush_mirror(kHastyFlush);
 }
 

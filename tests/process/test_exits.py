@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from harness import SHIM
 from harness.dossier import COMPACTED, EXITED, REPLACED, RUNNING, SIGNALED, STEPS, Journal, only_folder, summary
 
 SMALL = 1 << 20
@@ -18,6 +19,14 @@ def test_a_clean_exit_leaves_a_small_tail_and_prints_nothing(run, way):
     journal = Journal(only_folder(job.dossiers))
     assert (journal.ending, journal.flags & COMPACTED) == ((EXITED, 0), COMPACTED)
     assert len(journal.bytes) < SMALL
+
+
+def test_a_thread_that_lags_in_a_joint_exit_does_not_undo_the_ending(run, build):
+    preload = f"{SHIM} {build('lagging_threads.c', 'lagging.so')}"
+    for _ in range(50):
+        job = run(STEPS, "arm", "threads", "_exit=0", env={"LD_PRELOAD": preload})
+        journal = Journal(only_folder(job.dossiers))
+        assert (job.statuses, journal.ending, journal.flags & COMPACTED) == ([0], (EXITED, 0), COMPACTED)
 
 
 @pytest.mark.parametrize("way", ["exit", "_exit", "quick_exit"])
