@@ -6,6 +6,8 @@
 #include <array>
 #include <climits>
 
+#include "safe/files.h"
+
 namespace ncclguard::callsite {
 
 uint64_t libraries_loaded() {
@@ -28,7 +30,7 @@ void* open_loaded(std::string_view name_prefix) {
       [](dl_phdr_info* info, size_t, void* argument) {
         Search& wanted = *static_cast<Search*>(argument);
         const std::string_view path = info->dlpi_name;
-        if (!path.substr(path.rfind('/') + 1).starts_with(wanted.prefix)) return 0;
+        if (!safe::base_name(path).starts_with(wanted.prefix)) return 0;
         path.copy(wanted.path.data(), wanted.path.size() - 1);
         return 1;
       },

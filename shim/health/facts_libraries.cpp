@@ -7,6 +7,7 @@
 #include "health/facts_files.h"
 #include "health/facts_host.h"
 #include "ncclguard/format/facts.h"
+#include "safe/files.h"
 
 namespace ncclguard::health {
 namespace {
@@ -17,7 +18,6 @@ constexpr size_t kLongestMaps = 16 << 20;
 constexpr size_t kLongestMetadata = 1 << 20;  // the licence may come before the requirements
 constexpr size_t kMostFiles = 4;              // of one library
 
-std::string_view file_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 std::string_view parent(std::string_view path) { return path.substr(0, path.rfind('/')); }
 
 // From /proc rather than from the loader, whose lock a thread of the job may hold. Links are already resolved there.
@@ -28,7 +28,7 @@ std::set<std::string> mapped_libraries() {
     const std::string_view line = rest.substr(0, rest.find('\n'));
     rest.remove_prefix(std::min(line.size() + 1, rest.size()));
     const size_t path = line.find('/');
-    if (path != std::string_view::npos && file_name(line).starts_with("lib")) paths.emplace(line.substr(path));
+    if (path != std::string_view::npos && safe::base_name(line).starts_with("lib")) paths.emplace(line.substr(path));
   }
   return paths;
 }
@@ -49,7 +49,7 @@ std::string files_where(const std::set<std::string>& paths, Predicate wanted) {
   std::string lines;
   size_t count = 0;
   for (const std::string& path : paths) {
-    if (wanted(file_name(path)) && count++ < kMostFiles) lines += (lines.empty() ? "" : "\n") + path;
+    if (wanted(safe::base_name(path)) && count++ < kMostFiles) lines += (lines.empty() ? "" : "\n") + path;
   }
   return lines;
 }

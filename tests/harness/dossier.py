@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import signal
 import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+ABORTED = [-signal.SIGABRT]  # the statuses of a job of one process
 STEPS = "tests/programs/host_steps.cpp"
 RUNNING, EXITING, EXITED, SIGNALED = range(4)
 PROCESS, INCIDENTS, LAUNCHES = 1, 6, 11

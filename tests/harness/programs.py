@@ -1,7 +1,11 @@
-"""Finds the machine's own programs."""
+"""Finds the machine's own programs, and the sources of those that tests compile."""
 
 import os
 from pathlib import Path
+
+from harness.backend import ROOT
+
+SOURCES = ROOT / "tests/process/sources"
 
 
 def real_program(name):

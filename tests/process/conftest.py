@@ -1,9 +1,8 @@
 import subprocess
-from pathlib import Path
 
 import pytest
 
-SOURCES = Path(__file__).with_name("sources")
+from harness.programs import SOURCES
 
 
 @pytest.fixture

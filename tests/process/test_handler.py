@@ -8,9 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import READER, ROOT, SHIM, wait_until
-from harness.dossier import STEPS, folders, only_folder, script, state_records, summary
-
-ABORTED = [-signal.SIGABRT]
+from harness.dossier import ABORTED, STEPS, folders, only_folder, script, state_records, summary
 
 
 def has_ended(pid):

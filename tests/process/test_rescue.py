@@ -1,13 +1,10 @@
 """Which aborts end only their thread, and how the process ends afterwards."""
 
-import signal
-
 import pytest
 
-from harness.dossier import EXITED, Journal, only_folder, script, summary
+from harness.dossier import ABORTED, EXITED, Journal, only_folder, script, summary
 
 PROGRAM = "tests/programs/watchdog_shapes.cu"
-ABORTED = -signal.SIGABRT
 
 pytestmark = pytest.mark.unchecked("leaks", reason="a retired thread is not unwound, so its exception is never freed")
 
@@ -37,7 +34,7 @@ def test_a_retired_thread_is_joined_and_leaves_nothing_to_the_next(run, shape, t
 )
 def test_any_other_abort_kills(run, steps):
     job = run(PROGRAM, *steps.split(), 0)
-    assert job.statuses == [ABORTED]
+    assert job.statuses == ABORTED
     assert "joined" not in job.stdout
 
 
@@ -76,7 +73,7 @@ def test_the_exit_status(run, env, ending, status):
 )
 def test_a_program_that_lingers_dies_by_sigabrt(run, env):
     job = run(PROGRAM, "fault", "watchdog", "linger", env=env)
-    assert job.statuses == [ABORTED]
+    assert job.statuses == ABORTED
     assert job.report().kind == "device_fault"
 
 
@@ -88,7 +85,7 @@ def test_the_handler_hears_of_the_fault_and_of_one_abort(run, tmp_path):
 
 def test_the_drivers_own_abort_is_told_from_a_host_crash(run):
     job = run(PROGRAM, "healthy", "driver", 0)
-    assert job.statuses == [ABORTED]
+    assert job.statuses == ABORTED
     assert "core dump of a GPU fault" in job.stderr
 
 

@@ -1,14 +1,12 @@
 """A rescue as a Python program meets it, over libraries shaped like PyTorch 2.3's."""
 
-import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-SOURCES = Path(__file__).with_name("sources")
-ABORTED = [-signal.SIGABRT]
+from harness.dossier import ABORTED
+from harness.programs import SOURCES
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +14,7 @@ def library(tmp_path_factory):
     folder = tmp_path_factory.mktemp("torch")
     logger, group = folder / "libc10.so", folder / "libtorch_cuda.so"
     subprocess.run(["cc", "-shared", "-fPIC", SOURCES / "old_c10.c", "-o", logger], check=True)
-    subprocess.run(["c++", "-shared", "-fPIC", SOURCES / "old_process_group.cpp", logger, "-o", group], check=True)
+    subprocess.run(["g++", "-shared", "-fPIC", SOURCES / "old_process_group.cpp", logger, "-o", group], check=True)
     return group
 
 

@@ -12,9 +12,8 @@ from pathlib import Path
 import pytest
 
 from harness import SHIM
-from harness.dossier import SIGNALED, STEPS, Journal, folders, only_folder, state_records, summary, warnings
+from harness.dossier import ABORTED, SIGNALED, STEPS, Journal, folders, only_folder, state_records, summary, warnings
 
-ABORTED = [-signal.SIGABRT]
 STRANGER = 54321
 PERIOD_NS = 27 * 10**9  # the least between two routine writes
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can make another user's files")

@@ -9,14 +9,13 @@
 
 #include "cli/launch.h"
 #include "cli/verb.h"
+#include "diagnosis/fate.h"
 #include "diagnosis/health/facts.h"
 #include "ncclguard/settings.h"
 #include "report/printable.h"
 
 namespace ncclguard::cli {
 namespace {
-
-constexpr int kSignalStatusBase = 128;
 
 // A switch's flag may stand alone, so that `--autopsy python train.py` works.
 Flag flag_of(const settings::Setting& setting) {
@@ -85,7 +84,7 @@ int end_like(int wait_status) {
   setrlimit(RLIMIT_CORE, &no_core);
   std::signal(WTERMSIG(wait_status), SIG_DFL);
   std::raise(WTERMSIG(wait_status));
-  return kSignalStatusBase + WTERMSIG(wait_status);
+  return diagnosis::kSignalStatusBase + WTERMSIG(wait_status);
 }
 
 int run_command(const Arguments& arguments) {

@@ -14,7 +14,6 @@ namespace {
 
 using format::IncidentKind;
 
-constexpr int kSignalStatusBase = 128;
 constexpr format::Nanos kLongestFarewell = 600 * dossier::kSecond;  // time enough to write a checkpoint
 
 bool comes_from_outside(int signal) {

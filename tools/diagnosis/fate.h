@@ -7,6 +7,9 @@
 
 namespace ncclguard::diagnosis {
 
+// A shell's exit status for a death by a signal is this plus the signal's number.
+inline constexpr int kSignalStatusBase = 128;
+
 enum class Fate {
   kRunning,
   kNotObserved,  // its record was written before the end, if there was one

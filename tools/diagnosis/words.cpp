@@ -12,8 +12,6 @@ std::string name_in(std::span<const std::string_view> names, int64_t value, std:
   return known ? std::string(names[static_cast<size_t>(value)]) : fmt::format("{} {}", noun, value);
 }
 
-std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
-
 std::string ranks_phrase(std::vector<int> ranks) {
   constexpr int kMostRanges = 6;
   std::erase(ranks, dossier::kNoRank);

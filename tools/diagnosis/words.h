@@ -8,13 +8,14 @@
 #include <vector>
 
 #include "diagnosis/finding.h"
+#include "symbols/files.h"
 
 namespace ncclguard::diagnosis {
 
 // The name at `value`, or "NOUN VALUE" for one that this reader does not know.
 std::string name_in(std::span<const std::string_view> names, int64_t value, std::string_view noun);
 
-std::string_view base_name(std::string_view path);
+using symbols::base_name;
 std::string ranks_phrase(std::vector<int> ranks);  // "rank 3", "ranks 0-2, 5"; a long list is cut
 std::string rank_phrase(int rank);
 std::string counted(uint64_t count, std::string_view noun);        // "1 rank", "7 ranks"

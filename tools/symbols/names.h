@@ -1,10 +1,13 @@
 // Kernel and function names as a person reads them. Results are raw bytes from the job: views make them printable.
 #pragma once
 
+#include <cctype>
 #include <string>
 #include <string_view>
 
 namespace ncclguard::symbols {
+
+inline bool is_word_character(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; }
 
 // The whole demangled name, with return type and parameters. A name that is not mangled comes back as it is.
 std::string demangle(std::string_view name);

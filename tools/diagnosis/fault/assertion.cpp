@@ -6,9 +6,14 @@
 #include <vector>
 
 #include "diagnosis/words.h"
+#include "ncclguard/sites.h"
+#include "symbols/names.h"
 
 namespace ncclguard::diagnosis::fault {
 namespace {
+
+using sites::contains;
+using symbols::is_word_character;
 
 constexpr size_t kNowhere = std::string_view::npos;
 constexpr size_t kShortestTellingWord = 4;
@@ -23,10 +28,6 @@ constexpr LambdaHome kLambdaHomes[] = {
     {"ScatterGatherKernel.cu", "_scatter_gather_elementwise_kernel"},
     {"Loss.cu", "binary_cross_entropy"},
 };
-
-bool is_word_character(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; }
-
-bool contains(std::string_view text, std::string_view part) { return text.find(part) != kNowhere; }
 
 // Reads the "1,2,3" that follows `label`.
 std::optional<Index> index_after(std::string_view text, std::string_view label) {

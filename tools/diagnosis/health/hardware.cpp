@@ -10,7 +10,6 @@
 #include "diagnosis/health/facts.h"
 #include "diagnosis/health/gpu_health.h"
 #include "diagnosis/health/peers.h"
-#include "diagnosis/words.h"
 
 namespace ncclguard::diagnosis {
 namespace {

@@ -5,9 +5,12 @@
 #include <array>
 
 #include "diagnosis/fate.h"
+#include "ncclguard/sites.h"
 
 namespace ncclguard::diagnosis {
 namespace {
+
+using sites::contains;
 
 struct Wording {
   std::string_view phrase;
@@ -45,8 +48,6 @@ constexpr Wording kWordings[] = {
     {"Failed to CUDA calloc", NcclCause::kGpuMemory},
     {"Failed to CUDA malloc", NcclCause::kGpuMemory},
 };
-
-bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
 NcclCause cause_in_warning(std::string_view warning) {
   for (const Wording& wording : kWordings) {

@@ -6,7 +6,6 @@
 #include "diagnosis/ranks/absence.h"
 #include "diagnosis/ranks/departures.h"
 #include "diagnosis/ranks/pairing.h"
-#include "diagnosis/words.h"
 
 namespace ncclguard::diagnosis {
 namespace {

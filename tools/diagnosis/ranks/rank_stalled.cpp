@@ -8,7 +8,6 @@
 #include "diagnosis/ranks/absence.h"
 #include "diagnosis/ranks/departures.h"
 #include "diagnosis/stuck.h"
-#include "diagnosis/words.h"
 #include "dossier/liveness.h"
 
 namespace ncclguard::diagnosis {

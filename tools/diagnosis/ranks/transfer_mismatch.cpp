@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include "diagnosis/ranks/pairing.h"
 #include "diagnosis/sites.h"
 #include "diagnosis/words.h"
 

@@ -6,7 +6,6 @@
 #include "diagnosis/fate.h"
 #include "diagnosis/ranks/absence.h"
 #include "diagnosis/sites.h"
-#include "diagnosis/stuck.h"
 #include "diagnosis/words.h"
 
 namespace ncclguard::diagnosis {
