@@ -49,6 +49,7 @@ class Wrapper<Row, Result (*)(Arguments...)> {
 
   [[gnu::noinline, gnu::flatten]] static Result enter(void* real, const void* caller, Arguments... arguments) {
     auto forward = [&] { return reinterpret_cast<Function>(real)(arguments...); };
+    if constexpr (Row::kGate == Gate::kNccl) loader::t_entered = real;
     const Passage<Row::kGate> passage;
     if (!passage) return forward();
     Call call(function_, real, caller, forward);

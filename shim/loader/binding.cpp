@@ -5,6 +5,7 @@
 namespace ncclguard::loader {
 
 void* Binding::bind(const void* caller) {
+  if (in_shim(caller) && t_entered != nullptr) return real_for(t_entered);
   const safe::KeepErrno keep_errno;
   const Resolution found = find_real(name_, family_, caller);
   // Threads that arrive together would otherwise each spend an entry on the same caller.

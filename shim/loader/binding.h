@@ -9,6 +9,10 @@
 
 namespace ncclguard::loader {
 
+// The function of NCCL that this thread entered last. If it ends in a jump to another of its exports, that call's
+// return address is the shim's.
+inline thread_local const void* t_entered = nullptr;
+
 // Constant-initialised, since hooks can run before the shim's constructors.
 class Binding {
  public:

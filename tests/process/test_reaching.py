@@ -2,15 +2,14 @@
 
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
 from harness import BUILD, SHIM, marked
 from harness.compare import run_beside_plain
 from harness.expect import await_verdict, expect_fault, expect_healthy, expect_healthy_then_fault, expect_mentions
+from harness.programs import SOURCES
 
-SOURCES = Path(__file__).with_name("sources")
 PROGRAMS = BUILD / "sim/tests/programs"
 LOOP = "tests/programs/collectives_loop.cu"
 NCCL_INVALID_USAGE = 5
@@ -48,6 +47,12 @@ def test_each_of_several_local_copies_of_nccl_gets_its_own_calls(launch, tmp_pat
     job = run_beside_plain(launch, SOURCES / "own_nccl.py", *copies, ranks=1)
     assert job.stdout.splitlines()[1:] == ["0 0", "0 0", str([1.0] * 4), "0 0", "0 0", str([2.0] * 4), "[0, 0]"]
     assert expect_healthy(job).json["coverage"]["collectives"] == 1 + 3 * len(copies)
+
+
+def test_a_tail_call_stays_in_its_own_copy_of_nccl(launch, build):
+    copies = [build("jumping_nccl.c", name, "-O2", f'-DNAME="{name}"') for name in ("libnccl.so.2", "vendored.so")]
+    code = "for copy in [*map(ctypes.CDLL, sys.argv[1:])]: copy.ncclGroupStart()"
+    assert run_beside_plain(launch, *python(code), *copies).stdout == "libnccl.so.2\nvendored.so\n"
 
 
 @pytest.mark.parametrize("optimisation", ["-O0", "-O2"])
