@@ -20,7 +20,7 @@ using format::Site;
 constexpr uint32_t kOutermost = Cache<1>::kValueMask;
 constexpr uint32_t kUnwindsBeforeSampling = 64;
 
-Cache<1024> g_distances;  // by return address: words to the next one, or kOutermost
+Cache<1024> g_distances;  // by distance_key: words to the next one, or kOutermost
 Cache<256> g_unwinds;     // by thread and sample key: how often a stack that was not new had to be unwound
 Cache<256> g_samples;     // by thread and sample key: the newest of those
 
@@ -53,6 +53,16 @@ Fingerprint key_of(uint64_t first, uint64_t second = 0) {
   return key;
 }
 
+// On AArch64 a return address lies at the far end of the callee's frame, so the distance depends on the callee too.
+// That is known by the return address before this one.
+Fingerprint distance_key(uintptr_t address, [[maybe_unused]] uintptr_t in_callee) {
+#if defined(__aarch64__)
+  return key_of(address, in_callee);
+#else
+  return key_of(address);
+#endif
+}
+
 Fingerprint fingerprint_of(const Addresses& addresses) {
   Fingerprint stack;
   for (size_t depth = 0; depth < addresses.count; ++depth) stack.add(addresses.innermost_first[depth]);
@@ -66,12 +76,15 @@ void learn_distances(const uintptr_t* slot, const Addresses& addresses) {
   size_t at = 0;
   while (at < slots.count && slots.innermost_first[at] != reinterpret_cast<uintptr_t>(slot)) ++at;
   if (at + addresses.count > slots.count) return;
+  const auto key_at = [&](size_t depth) {
+    return distance_key(addresses.innermost_first[depth], depth == 0 ? 0 : addresses.innermost_first[depth - 1]);
+  };
   for (size_t depth = 0; depth + 1 < addresses.count; ++depth, ++at) {
     const uintptr_t words = (slots.innermost_first[at + 1] - slots.innermost_first[at]) / sizeof(uintptr_t);
-    if (words < kOutermost) g_distances.store(key_of(addresses.innermost_first[depth]), static_cast<uint32_t>(words));
+    if (words < kOutermost) g_distances.store(key_at(depth), static_cast<uint32_t>(words));
   }
   // A stack that was cut goes on beyond its last address.
-  if (!addresses.cut) g_distances.store(key_of(addresses.innermost_first[addresses.count - 1]), kOutermost);
+  if (!addresses.cut) g_distances.store(key_at(addresses.count - 1), kOutermost);
 }
 
 Site intern_stack(const Addresses& addresses) {
@@ -92,11 +105,13 @@ Site cut_flag(const Addresses& addresses) { return addresses.cut ? format::kSite
 // It reads words between the frames' variables, which a sanitizer would take for overruns.
 [[gnu::no_sanitize("address", "thread")]] Site known_site(const uintptr_t* slot) {
   Fingerprint stack;
+  uintptr_t in_callee = 0;
   for (size_t depth = 0; depth < kMaxNativeDepth && on_own_stack(reinterpret_cast<uintptr_t>(slot)); ++depth) {
     stack.add(*slot);
-    const uint32_t words = g_distances.find(key_of(*slot));
+    const uint32_t words = g_distances.find(distance_key(*slot, in_callee));
     if (words == 0) return 0;
     if (words == kOutermost) return g_stacks.find(stack);
+    in_callee = *slot;
     slot += words;
   }
   return 0;

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <climits>
 #include <cstdlib>
+#include <span>
 #include <string>
 
 #include "callsite/libraries.h"
@@ -28,7 +29,7 @@ struct Library {
   decltype(unw_step)* step;
   decltype(unw_get_reg)* get_reg;
   decltype(unw_get_save_loc)* get_save_loc;
-  int (*get_context)(unw_context_t*);
+  int (*get_context)(unw_context_t*);  // on AArch64 there is only a macro, which needs no library
   unw_addr_space_t blocked_threads;
 } g_unwind;
 
@@ -40,13 +41,19 @@ struct Registers {
 };
 thread_local Registers t_blocked;
 
+#if defined(__aarch64__)
+constexpr unw_regnum_t kProgramCounter = UNW_AARCH64_PC;  // UNW_REG_IP is the link register
+#else
+constexpr unw_regnum_t kProgramCounter = UNW_REG_IP;
+#endif
+
 int read_word(unw_addr_space_t, unw_word_t address, unw_word_t* value, int write, void*) {
   return write == 0 && safe::read_memory(value, reinterpret_cast<void*>(address), sizeof(*value)) ? 0 : -UNW_EINVAL;
 }
 
 int read_register(unw_addr_space_t, unw_regnum_t number, unw_word_t* value, int write, void*) {
   if (write != 0) return -UNW_EREADONLYREG;
-  *value = number == UNW_REG_IP ? t_blocked.instruction : number == UNW_REG_SP ? t_blocked.stack_pointer : 0;
+  *value = number == kProgramCounter ? t_blocked.instruction : number == UNW_REG_SP ? t_blocked.stack_pointer : 0;
   return 0;
 }
 
@@ -112,6 +119,19 @@ bool open_unwinder() {
   return false;
 }
 
+// Returns how many of the calling thread's return addresses it stored.
+size_t trace(Addresses& addresses) {
+  auto& all = addresses.innermost_first;
+#if defined(__aarch64__)
+  // Here unw_backtrace gives each address less one, and invents frames beyond a function that signs its return address.
+  find_return_slots(addresses);
+  for (uintptr_t& word : std::span(all).first(addresses.count)) word = *reinterpret_cast<const uintptr_t*>(word);
+  return addresses.count;
+#else
+  return std::max(g_unwind.backtrace(reinterpret_cast<void**>(all.data()), static_cast<int>(all.size())), 0);
+#endif
+}
+
 }  // namespace
 
 bool unwinder_ready() {
@@ -127,8 +147,7 @@ bool unwinder_ready() {
 
 void backtrace_from(const uintptr_t* slot, Addresses& addresses) {
   auto& all = addresses.innermost_first;
-  const int count = g_unwind.backtrace(reinterpret_cast<void**>(all.data()), static_cast<int>(all.size()));
-  auto* const end = all.begin() + std::max(count, 0);
+  auto* const end = all.begin() + trace(addresses);
   addresses.cut = end == all.end();
   addresses.count = std::copy(std::find(all.begin(), end, *slot), end, all.begin()) - all.begin();
 }
@@ -137,10 +156,12 @@ void find_return_slots(Addresses& slots) {
   unw_context_t context;
   unw_cursor_t cursor;
   slots.count = 0;
-  if (g_unwind.get_context == nullptr || g_unwind.get_context(&context) != 0 ||
-      g_unwind.init_local(&cursor, &context) != 0) {
-    return;
-  }
+#if defined(__aarch64__)
+  if (unw_getcontext(&context) != 0) return;
+#else
+  if (g_unwind.get_context == nullptr || g_unwind.get_context(&context) != 0) return;
+#endif
+  if (g_unwind.init_local(&cursor, &context) != 0) return;
   unw_save_loc_t where;
   while (slots.count < kMaxNativeDepth && g_unwind.step(&cursor) > 0 &&
          g_unwind.get_save_loc(&cursor, UNW_REG_IP, &where) == 0 && where.type == UNW_SLT_MEMORY) {

@@ -35,6 +35,14 @@ namespace job {
   LAUNCH();
 }
 
+template <size_t Bytes>
+[[gnu::noinline]] void with_frame_of() {
+  char room[Bytes];
+  keep(room);
+  LAUNCH();
+  LAUNCH();
+}
+
 [[gnu::noinline]] void* blocked(void*) {
   for (;;) pause();  // [blocked]
 }
@@ -44,10 +52,12 @@ namespace job {
 int main(int, char** arguments) {
   const auto is = [&](const char* name) { return std::strcmp(arguments[1], name) == 0; };
   constexpr int kRounds = 300;
+  void (*volatile callees[])() = {job::with_frame_of<16>, job::with_frame_of<256>};
   errno = EDOM;
   for (int round = 1; round <= kRounds; ++round) {
     if (is("lines")) job::step(round == kRounds);
     if (is("varying")) job::varying(round);
+    if (is("indirect")) callees[round % 2]();
   }
   if (errno != EDOM || dlerror() != nullptr) return 1;
   if (is("threads")) {

@@ -47,11 +47,27 @@ def test_each_launch_of_one_kernel_gets_its_own_line(build, play, flags):
     assert sites[0].source == "LAUNCH();"
 
 
+def test_code_that_signs_its_return_addresses_gets_its_lines(build, play):
+    if not subprocess.check_output(["g++", "-dumpmachine"], text=True).startswith("aarch64"):
+        pytest.skip("needs AArch64")
+    sites = launches(play(build("-g", "-O2", "-mbranch-protection=standard"), "lines"))
+    assert len(sites) == 901
+    for site in sites:
+        assert (site.chosen.line, site.note) == (int(site.name), "")
+
+
 def test_a_frame_of_varying_size_gives_the_right_line_or_is_marked_as_sampled(build, play):
     sites = launches(play(build("-g", "-O2"), "varying"))
     exact = [site for site in sites if "sampled" not in site.note]
     assert 60 < len(exact) < len(sites)
     assert all(site.chosen.line == int(site.name) for site in exact)
+
+
+def test_one_call_that_reaches_frames_of_two_sizes_gives_exact_lines(build, play):
+    sites = launches(play(build("-g", "-O2"), "indirect"))
+    assert len(sites) == 600
+    for site in sites:
+        assert (site.chosen.line, site.note) == (int(site.name), "")
 
 
 def test_without_debug_information_the_function_is_named(build, play):
@@ -60,14 +76,14 @@ def test_without_debug_information_the_function_is_named(build, play):
 
 
 def test_only_the_build_that_ran_is_believed_and_a_sysroot_supplies_it(build, play, tmp_path):
-    program = build("-g")
+    program = build("-g", "-Wl,--build-id")
     job = play(program, "lines")
     copy = tmp_path / "root" / program.relative_to("/")
     copy.parent.mkdir(parents=True)
     program.rename(copy)
     missing = launches(job)[0]
     assert missing.chosen is None and f"{program} was not found" in missing.note
-    build("-g", "-O2")
+    build("-g", "-O2", "-Wl,--build-id")
     rebuilt = launches(job)[0]
     assert rebuilt.chosen is None and "is not the build that ran" in rebuilt.note
     found = launches(job, tmp_path / "root")[0]
@@ -102,7 +118,8 @@ def test_a_closed_standard_stream_stays_closed(run):
 
 
 def test_a_blocked_thread_is_unwound_from_outside(build, play):
-    paused = [site for site in launches(play(build("-g", "-O2"), "threads")) if site.name.endswith("sleeping in pause")]
+    waits = ("sleeping in pause", "sleeping in ppoll")  # AArch64 has no system call for pause()
+    paused = [site for site in launches(play(build("-g", "-O2"), "threads")) if site.name.endswith(waits)]
     assert paused[-1].chosen == Frame(str(NATIVE), marked(NATIVE, "blocked").number, "job::blocked")
 
 
