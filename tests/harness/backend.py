@@ -12,7 +12,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("BUILDDIR", "build")
 SHIM = BUILD / "lib/libncclguard.so"
 READER = BUILD / "bin/ncclguard"
-SLOWDOWN = 3 if os.environ.get("SANITIZE") else 1  # stretches the time-outs
+SLOWDOWN = 3 if os.environ.get("SANITIZE") or os.environ.get("GUEST_ROOT") else 1  # stretches the time-outs
 
 # The caller's own settings must not decide a test.
 _NOT_INHERITED = ("NCCLGUARD_", "NCCL_", "TORCH_NCCL_", "TORCHELASTIC_", "SLURM_", "CUDA_DEVICE_MAX_", "LD_PRELOAD")

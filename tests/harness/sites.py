@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -48,6 +49,16 @@ def launches(job: Job, sysroot: Path | str = "", rank: int = 0) -> list[Site]:
     return sites
 
 
+def _processor_of(python: Path | str) -> bytes:
+    """Empty if it does not start."""
+    return subprocess.run([python, "-c", "import os; print(os.uname().machine)"], capture_output=True).stdout
+
+
+def is_usable(python: Path | str) -> bool:
+    """Under an emulator, the machine's own Pythons cannot load what was built."""
+    return _processor_of(python) == _processor_of(sys.executable)
+
+
 def interpreter(version: str) -> str:
     """Skips the test where this machine has no such Python. "3.13t" is a free-threaded one."""
     name = f"python{version}"
@@ -58,6 +69,6 @@ def interpreter(version: str) -> str:
         shutil.which(name),
     ]
     for path in filter(None, found):
-        if subprocess.run([path, "-c", ""], capture_output=True).returncode == 0:
+        if is_usable(path):
             return str(path)
     pytest.skip(f"no {name}; tests/callsite/get-pythons installs it")

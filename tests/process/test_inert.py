@@ -9,8 +9,9 @@ import pytest
 from harness import SHIM, sanitizers
 from harness.programs import real_program
 
+SHELL = real_program("sh")
 # Run by the program under test, this describes that program: its parent.
-INSPECT = """#!/bin/sh
+INSPECT = f"""#!{SHELL}
 grep -E '^(Threads|SigCgt|SigIgn):' /proc/$PPID/status
 for fd in /proc/$PPID/fd/*; do readlink "$fd"; done 2>/dev/null | grep '^/' | grep -v ^/proc/
 grep -q libncclguard /proc/$PPID/maps && touch "$MAPPED"
@@ -18,7 +19,7 @@ grep -q libncclguard /proc/$PPID/maps && touch "$MAPPED"
 """
 FILES = {
     "inspect": INSPECT,
-    "Makefile": "all:\n\t@./inspect\n\t@echo made >made\n\t@exit 3\n",
+    "Makefile": f"SHELL = {SHELL}\nall:\n\t@./inspect\n\t@echo made >made\n\t@exit 3\n",
     "good.cpp": "int twice(int n) { return 2 * n; }\n",
     "bad.cpp": "int broken(\n",
 }
@@ -35,6 +36,8 @@ print(os.wait()[1], flush=True)
 subprocess.run("./inspect")
 sys.exit("failed on purpose")
 """
+# Under an emulator, g++ is a cross compiler, which cannot load the shim.
+COMPILER = real_program(os.environ.get("GUEST_CXX", "g++"))
 COMMANDS = {
     "sh": (["sh", "-c", "./inspect; echo out; echo err >&2; echo kept >kept; exit 7"], 7),
     "sh killed": (["sh", "-c", "./inspect; kill -TERM $$"], -15),
@@ -42,8 +45,8 @@ COMMANDS = {
     "sh replaced": (["sh", "-c", "./inspect; exec env X=1 printenv X"], 0),
     "python3": ([sys.executable, "-c", PYTHON], 1),
     "make": (["make"], 2),
-    "g++": ([real_program("g++"), "-pipe", "-wrapper", "./inspect", "-S", "good.cpp"], 0),
-    "g++ failing": ([real_program("g++"), "-wrapper", "./inspect", "-fsyntax-only", "bad.cpp"], 1),
+    "g++": ([COMPILER, "-pipe", "-wrapper", "./inspect", "-S", "good.cpp"], 0),
+    "g++ failing": ([COMPILER, "-wrapper", "./inspect", "-fsyntax-only", "bad.cpp"], 1),
 }
 
 

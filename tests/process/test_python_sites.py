@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD, ROOT, marked
-from harness.sites import PROBE, Frame, interpreter, launches
+from harness.sites import PROBE, Frame, interpreter, is_usable, launches
 
 JOB = "tests/callsite/python_job.py"
 VERSIONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]
@@ -48,6 +48,8 @@ def test_an_interpreter_linked_statically(play):
     python = Path("/usr/bin/python3")
     if not python.exists() or b"libpython" in subprocess.run(["ldd", python], capture_output=True).stdout:
         pytest.skip("the system's Python is not such a one")
+    if not is_usable(python):
+        pytest.skip("the system's Python is for another processor")
     assert_as_python_saw(launches(play(python, "shapes")), 900)
 
 

@@ -38,9 +38,13 @@ pack-wheel: all
 
 # The process tests over the aarch64 build, under qemu-user. pytest, the compilers and the reader are this machine's.
 GUEST := $(DEPS)/portable/guest
-$(GUEST)/ready: | $(call toolchain,aarch64)/ready
+$(GUEST)/ready: mk/packages.txt | $(call toolchain,aarch64)/ready
+	rm -rf $(@D)
 	mk/debs all arm64 $(@D) $$(awk '$$1 == "qemu" && $$2 == "arm64" { print $$3 }' mk/packages.txt)
-	cp -L --remove-destination $$($(call toolchain,aarch64)/bin/g++ -print-file-name=libstdc++.so.6) $(@D)/lib/aarch64-linux-gnu
+	cp -L --remove-destination $$($(call toolchain,aarch64)/bin/g++ -print-file-name=libstdc++.so.6) \
+	  $(@D)/lib/aarch64-linux-gnu
+	$(VENV_PYTHON) -m pip install --quiet --no-deps --only-binary :all: --platform manylinux_2_18_aarch64 \
+	  --target $(@D)/wheels $$(awk '$$2 == "nccl" { print $$3 }' mk/packages.txt)
 	@touch $@
 
 # Debian 12's own qemu 7.2 fails an assertion when a program sends itself the SIGSEGV that it has just handled.
@@ -59,7 +63,7 @@ test-aarch64: $(call toolchain,aarch64)/ready $(GUEST)/ready $(QEMU)
 	+$(call portable,aarch64) shim sim $(AARCH64_TESTED:%=$(AARCH64)/%)
 	rm -rf $(EMULATED) && mkdir $(EMULATED) && cp -a $(addprefix $(AARCH64)/,lib sim bench tests) $(EMULATED)
 	$(foreach tool,$(NATIVE_TOOLS),install -D $(BUILDDIR)/$(tool) $(EMULATED)/$(tool);)
-	BUILDDIR=$(abspath $(EMULATED)) NCCL_HOME=$(call toolchain,aarch64)/nccl CUDA_HOME=$(call toolchain,aarch64) \
+	BUILDDIR=$(abspath $(EMULATED)) NCCL_HOME=$(GUEST)/wheels/nvidia/nccl CUDA_HOME=$(call toolchain,aarch64) \
 	  PATH='$(call toolchain,aarch64)/bin':"$$PATH" PYTHONPATH=tests/packaging \
 	  tools/packaging/emulate $(QEMU) $(GUEST) \
-	  $(VENV_PYTHON) -m pytest -q -n $(JOBS) -p under_qemu $(EMULATED_TESTS) $(PYTEST_FLAGS)
+	  $(VENV_PYTHON) -m pytest -q -n $(JOBS) -p under_qemu --timeout=900 $(EMULATED_TESTS) $(PYTEST_FLAGS)
