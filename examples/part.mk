@@ -10,8 +10,13 @@ $(NVCC) -std=c++20 -g $(1) -Iinclude -Iexamples -I$(NCCL_HOME)/include $< -o $@ 
   -Xlinker --as-needed,--enable-new-dtags,-rpath,$(abspath $(NCCL_LIBDIR)) -l:libnccl.so.2
 endef
 
+# Machine code for Hopper, which has programmatic dependent launches; other GPUs compile the PTX as they start.
+WITH_HOPPER := -gencode arch=compute_75,code=compute_75 -gencode arch=compute_90,code=sm_90 \
+  -gencode arch=compute_90,code=compute_90
+$(BUILDDIR)/gpu/tests/programs/collectives_healthy: ARCHITECTURES = $(WITH_HOPPER)
+
 $(BUILDDIR)/gpu/%: %.cu $(GPU_HEADERS)
-	$(call build-gpu-program)
+	$(call build-gpu-program,$(ARCHITECTURES))
 
 .PHONY: gpu-programs
 gpu-programs: $(GPU_PROGRAMS)

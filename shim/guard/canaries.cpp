@@ -16,6 +16,12 @@ constexpr uint32_t kProgrammaticCapability = 90;
 
 }  // namespace
 
+// The launch of a programmatic dependent overlaps the end of the kernel before it, which saves a microsecond. Graphs
+// keep plain edges.
+bool Canaries::as_dependents() const {
+  return !target_.capturing && target_.context->record->compute_capability >= kProgrammaticCapability;
+}
+
 // With one connection, a kernel that waits behind a running collective holds up every other stream. Only a
 // programmatic dependent of NCCL's own kernel does not. On registered memory NCCL's kernels may be such dependents of
 // each other, which the opening kernel would undo.
@@ -23,8 +29,7 @@ Skip Canaries::obstacle(const Member& member) const {
   if (!member.communicator->blocking) return Skip::kNonBlocking;
   if (station_ == nullptr || (target_.stream == nullptr && !target_.capturing)) return Skip::kNoKernels;
   const bool single = target_.context->single_connection();
-  if (single && (!leads_ || member.alone || target_.capturing || uses_registered_memory(member) ||
-                 target_.context->record->compute_capability < kProgrammaticCapability)) {
+  if (single && (!leads_ || member.alone || uses_registered_memory(member) || !as_dependents())) {
     return Skip::kSingleConnection;
   }
   return probed_.size() < (single ? kProbesPerLaunch : kMaxProbes) ? Skip::kNone : Skip::kNoRoom;
@@ -59,13 +64,13 @@ void Canaries::open(std::span<const Member> group, bool leads) {
     const Range input = read ? member->buffers.input : Range{};
     sweep(*member, {input.address, input.bytes}, &Sweeps::before, nan_rule(member->record.datatype));
   }
-  if (!probed_.empty()) launch(station_->open, false);
+  if (!probed_.empty()) launch(station_->open);
   for (const Member* member : members_) copy_into_staging(*member);
 }
 
 void Canaries::close() {
-  const bool programmatic = !probed_.empty() && target_.context->single_connection();
-  if (programmatic && target_.stream->nccl_kernel != progress::end_of(target_.stream).ordinal) {
+  const bool single = !probed_.empty() && target_.context->single_connection();
+  if (single && target_.stream->nccl_kernel != progress::end_of(target_.stream).ordinal) {
     give_up(Skip::kSingleConnection);
   }
   // An input that is staged in place must be read again before the result is copied over it.
@@ -74,7 +79,7 @@ void Canaries::close() {
     sweep(*member, member->probe.output, &Sweeps::output, {});
   }
   for (const Member* member : members_) copy_out_of_staging(*member);
-  if (!probed_.empty()) launch(station_->close, programmatic);
+  if (!probed_.empty()) launch(station_->close);
 }
 
 void Canaries::sweep(const Member& member, const Span& buffer, Chunks Sweeps::*digests, NanRule nan) {
@@ -101,12 +106,12 @@ void Canaries::enqueue(const progress::OwnLaunch& kernel, void* arguments) {
 }
 
 // Once one kernel is missing, the closing one would compare against stale samples.
-void Canaries::launch(CUfunction kernel, bool programmatic) {
+void Canaries::launch(CUfunction kernel) {
   for (size_t first = 0; first < probed_.size() && !failed_; first += kProbesPerLaunch) {
     const unsigned count = std::min<size_t>(kProbesPerLaunch, probed_.size() - first);
     ProbeArguments arguments = station_->arguments();
     for (unsigned i = 0; i < count; ++i) arguments.probes[i] = probed_[first + i]->probe;
-    enqueue({kernel, target_.handle, count, kSamples, programmatic}, &arguments);
+    enqueue({kernel, target_.handle, count, kSamples, as_dependents()}, &arguments);
   }
   if (failed_) give_up(Skip::kNoKernels);
 }

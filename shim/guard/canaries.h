@@ -25,10 +25,11 @@ class Canaries {
 
  private:
   [[nodiscard]] format::Skip obstacle(const Member& member) const;
+  [[nodiscard]] bool as_dependents() const;
   void plan(Member& member, std::span<const Member> group);
   void sweep(const Member& member, const Span& buffer, Chunks Sweeps::*digests, NanRule nan);
   void enqueue(const progress::OwnLaunch& kernel, void* arguments);
-  void launch(CUfunction kernel, bool programmatic);
+  void launch(CUfunction kernel);
   void give_up(format::Skip reason);
 
   progress::Target target_;

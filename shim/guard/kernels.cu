@@ -31,10 +31,52 @@ __device__ bool is_nan(const Span& buffer, uint64_t offset, const NanRule& rule)
   return (bits & ~sign) > rule.infinity;
 }
 
+// Launched as a programmatic dependent, a kernel may start while the one before it still runs.
+__device__ void await_predecessor() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// All threads of a block call this, and get one answer.
 __device__ bool disowned(const ProbeArguments& arguments, const Probe& probe) {
   if ((probe.flags & kIdle) != 0) return true;
-  const volatile uint32_t& owner = arguments.answers[probe.slot].owner;
-  return (probe.flags & kCaptured) != 0 && owner != probe.owner;
+  if ((probe.flags & kCaptured) == 0) return false;
+  __shared__ uint32_t owner;
+  if (threadIdx.x == 0) owner = static_cast<const volatile Answer&>(arguments.answers[probe.slot]).owner;
+  __syncthreads();
+  return owner != probe.owner;
+}
+
+__device__ uint32_t band_byte(const Span& band) {
+  return threadIdx.x < band.bytes ? byte_at(band.address + threadIdx.x) : 0;
+}
+
+// One thread's share of a probe. A load takes longer than all the rest of a kernel, so all are under way before the
+// first is used.
+struct Reading {
+  uint32_t input_before;
+  uint32_t input_after;
+  uint32_t output;
+  uint32_t borrowed_before[2];
+  uint32_t borrowed_after[2];
+};
+
+__device__ Reading read_buffers(const ProbeArguments& arguments, const Probe& probe) {
+  const unsigned t = threadIdx.x;
+  const Scratch& scratch = arguments.scratch[probe.slot];
+  const Sweeps* sweeps = (probe.flags & kSwept) != 0 ? &arguments.sweeps[probe.slot] : nullptr;
+  Reading reading{};
+  if (probe.input.bytes != 0) {
+    reading.input_before = sweeps != nullptr ? sweeps->before[t] : scratch.input[t];
+    reading.input_after = sweeps != nullptr ? sweeps->after[t] : sample_of(probe.input);
+  }
+  if (probe.output.bytes != 0) reading.output = sweeps != nullptr ? sweeps->output[t] : sample_of(probe.output);
+  for (unsigned i = 0; i < 2; ++i) {
+    reading.borrowed_before[i] = t < probe.borrowed[i].bytes ? scratch.borrowed[i][t] : 0;
+    reading.borrowed_after[i] = band_byte(probe.borrowed[i]);
+  }
+  return reading;
 }
 
 // What a block's threads have found.
@@ -44,7 +86,6 @@ struct Findings {
   uint32_t nan_chunk;
   uint32_t borrowed_changed;
   uint32_t zones_filled;
-  uint32_t disowned;
 };
 
 __device__ void note(Damage& damage) {
@@ -57,42 +98,38 @@ __device__ bool is_filled(const Zone& zone, const Findings& found) {
   return zone.bytes != 0 && zone.serial <= found.zones_filled;
 }
 
+// A zone is read only after the count of filled ones.
 __device__ void check_patterns(const Probe& probe, Findings& found) {
   const unsigned t = threadIdx.x;
+  uint32_t bytes[2];
   for (unsigned i = 0; i < 2; ++i) {
     const Zone& zone = probe.zones[i];
-    if (is_filled(zone, found) && t < zone.bytes && byte_at(zone.address + t) != kPattern) {
-      note(found.damage[kInputZone + i]);
-    }
+    bytes[i] = is_filled(zone, found) && t < zone.bytes ? byte_at(zone.address + t) : kPattern;
+  }
+  for (unsigned i = 0; i < 2; ++i) {
+    if (bytes[i] != kPattern) note(found.damage[kInputZone + i]);
   }
   if (probe.staged.bytes == 0) return;
   if (byte_at(probe.staged.address - kBandBytes + t) != kPattern) note(found.damage[kLowBand]);
   if (byte_at(probe.staged.address + probe.staged.bytes + t) != kPattern) note(found.damage[kHighBand]);
 }
 
-__device__ void check_buffers(const ProbeArguments& arguments, const Probe& probe, Findings& found) {
+__device__ void check_buffers(const ProbeArguments& arguments, const Probe& probe, const Reading& reading,
+                              Findings& found) {
   const unsigned t = threadIdx.x;
-  const Scratch& scratch = arguments.scratch[probe.slot];
-  const Sweeps* sweeps = (probe.flags & kSwept) != 0 ? &arguments.sweeps[probe.slot] : nullptr;
-  if (probe.input.bytes != 0) {
-    const bool changed =
-        sweeps != nullptr ? sweeps->before[t] != sweeps->after[t] : scratch.input[t] != sample_of(probe.input);
-    if (changed) note(found.damage[kInputDamage]);
+  if (reading.input_before != reading.input_after) note(found.damage[kInputDamage]);
+  if (probe.output.bytes != 0) atomicAdd(&found.digest, scramble(reading.output, t));
+  if ((probe.flags & kScanned) != 0 && arguments.sweeps[probe.slot].first_nan[t] != kNoOffset) {
+    atomicMin(&found.nan_chunk, t);
   }
-  if (probe.output.bytes != 0) {
-    atomicAdd(&found.digest, scramble(sweeps != nullptr ? sweeps->output[t] : sample_of(probe.output), t));
-  }
-  if ((probe.flags & kScanned) != 0 && sweeps->first_nan[t] != kNoOffset) atomicMin(&found.nan_chunk, t);
   for (unsigned i = 0; i < 2; ++i) {
-    const Span& band = probe.borrowed[i];
-    if (t < band.bytes && byte_at(band.address + t) != scratch.borrowed[i][t]) atomicAdd(&found.borrowed_changed, 1U);
+    if (reading.borrowed_before[i] != reading.borrowed_after[i]) atomicAdd(&found.borrowed_changed, 1U);
   }
 }
 
 // Details go out first and behind a fence, which a healthy run never pays for.
-__device__ void answer(const ProbeArguments& arguments, const Probe& probe, const Findings& found) {
+__device__ void answer(const ProbeArguments& arguments, const Probe& probe, const Findings& found, uint32_t run) {
   Scratch& scratch = arguments.scratch[probe.slot];
-  const uint32_t run = scratch.owner == probe.owner ? scratch.runs + 1 : 1;
   scratch.owner = probe.owner;
   scratch.runs = run;
 
@@ -123,24 +160,20 @@ __device__ void answer(const ProbeArguments& arguments, const Probe& probe, cons
 
 extern "C" __global__ void ncclguard_open(const ProbeArguments arguments) {
   const Probe probe = arguments.probes[blockIdx.x];
-  __shared__ bool skip;
-  if (threadIdx.x == 0) skip = disowned(arguments, probe);
-  __syncthreads();
-  if (skip) return;
+  await_predecessor();
+  if (disowned(arguments, probe)) return;
 
+  const bool sampled = probe.input.bytes != 0 && (probe.flags & kSwept) == 0;
+  const uint32_t sample = sampled ? sample_of(probe.input) : 0;
+  const uint32_t bands[2] = {band_byte(probe.borrowed[0]), band_byte(probe.borrowed[1])};
   Scratch& scratch = arguments.scratch[probe.slot];
-  if (probe.input.bytes != 0 && (probe.flags & kSwept) == 0) scratch.input[threadIdx.x] = sample_of(probe.input);
+  if (sampled) scratch.input[threadIdx.x] = sample;
   for (unsigned i = 0; i < 2; ++i) {
-    const Span& band = probe.borrowed[i];
-    if (threadIdx.x < band.bytes) scratch.borrowed[i][threadIdx.x] = byte_at(band.address + threadIdx.x);
+    if (threadIdx.x < probe.borrowed[i].bytes) scratch.borrowed[i][threadIdx.x] = static_cast<uint8_t>(bands[i]);
   }
 }
 
 extern "C" __global__ void ncclguard_close(const ProbeArguments arguments) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-  // Launched as a programmatic dependent, it may start while the collective still runs.
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
   const Probe probe = arguments.probes[blockIdx.x];
   __shared__ Findings found;
   if (threadIdx.x == 0) {
@@ -148,17 +181,22 @@ extern "C" __global__ void ncclguard_close(const ProbeArguments arguments) {
     found.digest = 0;
     found.nan_chunk = kNoOffset;
     found.borrowed_changed = 0;
-    const bool has_zone = probe.zones[0].bytes != 0 || probe.zones[1].bytes != 0;
-    found.zones_filled = has_zone ? *static_cast<const volatile uint32_t*>(arguments.zones_filled) : 0;
-    found.disowned = disowned(arguments, probe) ? 1 : 0;
   }
+  await_predecessor();
+  if (disowned(arguments, probe)) return;
+
+  const bool has_zone = probe.zones[0].bytes != 0 || probe.zones[1].bytes != 0;
+  const uint32_t zones_filled = has_zone ? *static_cast<const volatile uint32_t*>(arguments.zones_filled) : 0;
+  const uint32_t last_owner = arguments.scratch[probe.slot].owner;
+  const uint32_t last_run = arguments.scratch[probe.slot].runs;
+  const Reading reading = read_buffers(arguments, probe);
+  if (threadIdx.x == 0) found.zones_filled = zones_filled;
   __syncthreads();
-  if (found.disowned != 0) return;
 
   check_patterns(probe, found);
-  check_buffers(arguments, probe, found);
+  check_buffers(arguments, probe, reading, found);
   __syncthreads();
-  if (threadIdx.x == 0) answer(arguments, probe, found);
+  if (threadIdx.x == 0) answer(arguments, probe, found, last_owner == probe.owner ? last_run + 1 : 1);
 }
 
 extern "C" __global__ void ncclguard_sweep(const SweepArguments arguments) {

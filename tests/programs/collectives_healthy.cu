@@ -1,6 +1,15 @@
 // Correct programs that look odd. Each prints what it computed, which the shim must not change.
 #include "collectives.cuh"
 
+// It lets a programmatic dependent start long before its values are there.
+__global__ void write_late(float* values, size_t count) {
+#if __CUDA_ARCH__ >= 900
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+  for (int naps = 0; naps < 100; ++naps) __nanosleep(1'000'000);
+  FOR_EACH_INDEX(i, count) values[i] += 1;
+}
+
 namespace {
 
 constexpr size_t kCount = 5000;
@@ -85,6 +94,41 @@ void rooted_with_null_buffers(Member& me) {
     CHECK(ncclBroadcast(nullptr, values, kCount, ncclFloat, 0, me.communicator, me.stream));
   }
   me.print_digest("rooted", values, kCount);
+}
+
+// NCCL connects in the first round, which may outlast the kernel.
+void input_from_a_programmatic_kernel(Member& me) {
+  float* input = me.new_buffer(kCount);
+  float* output = me.new_buffer(kCount);
+  for (int round = 0; round < 3; ++round) {
+    write_late<<<1, 1, 0, me.stream>>>(input, kCount);
+    CHECK(ncclAllReduce(input, output, kCount, ncclFloat, ncclSum, me.communicator, me.stream));
+  }
+  me.print_digest("late input", output, kCount);
+}
+
+// The pool may hand out the same address for each size.
+void pooled_buffers(Member& me) {
+  for (const size_t count : {kCount / 2, kCount}) {
+    void* memory = nullptr;
+    CHECK(cudaMallocAsync(&memory, count * sizeof(float), me.stream));
+    auto* values = static_cast<float*>(memory);
+    write_pattern<<<1, kThreads, 0, me.stream>>>(values, count, me.rank);
+    all_reduce(me, values, count, me.stream);
+    me.print_digest("pooled", values, count);
+    CHECK(cudaFreeAsync(memory, me.stream));
+  }
+}
+
+// A process that imports the buffer sees its rounded size, and may use all of that. The write stands for such a use.
+void exported_buffer(Member& me) {
+  float* values = me.new_buffer(kCount);
+  cudaIpcMemHandle_t handle;
+  CHECK(cudaIpcGetMemHandle(&handle, values));
+  all_reduce(me, values, kCount, me.stream);
+  refill<<<1, 1, 0, me.stream>>>(values + kCount, 1, 1);
+  all_reduce(me, values, kCount, me.stream);
+  me.print_digest("exported", values, kCount);
 }
 
 // The shim has an event to poll for as long as the capture lasts.
@@ -176,6 +220,9 @@ int main(int argc, char** argv) {
                         {"premultiplied", premultiplied_sum},
                         {"empty_call", empty_call_on_one_rank},
                         {"rooted", rooted_with_null_buffers},
+                        {"late_input", input_from_a_programmatic_kernel},
+                        {"pooled", pooled_buffers},
+                        {"exported", exported_buffer},
                         {"capture", capture_with_work_pending},
                         {"idle", pause_between_collectives<true>},
                         {"long_compile", pause_between_collectives<false>},

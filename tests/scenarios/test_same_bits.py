@@ -44,6 +44,16 @@ def test_odd_but_correct_uses(launch):
     assert len(output.splitlines()) == 3 * len(scenarios)
 
 
+@pytest.mark.parametrize(
+    ("scenario", "check", "made"),
+    [("late_input", "input_canary", 3), ("pooled", "extent", 2), ("exported", "red_zone", 0)],
+)
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_buffers_of_unusual_origin(launch, ranks, scenario, check, made):
+    _, coverage = run_in_every_mode(launch, HEALTHY, scenario, ranks=ranks)
+    assert coverage["watch"]["checks"][check] == ranks * made
+
+
 def test_a_global_capture_with_work_pending(launch):
     output, coverage = run_in_every_mode(launch, HEALTHY, "capture", ranks=2)
     assert output.count("replayed: ") == 2

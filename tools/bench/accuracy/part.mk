@@ -1,14 +1,11 @@
 ACCURACY := $(BUILDDIR)/gpu/tools/bench/accuracy
 ACCURACY_HEADERS := $(wildcard tools/bench/accuracy/*.cuh)
-# Machine code for Hopper, whose dependent launches the benchmark uses; other GPUs compile the PTX as they start.
-ACCURACY_ARCHITECTURES := -gencode arch=compute_75,code=compute_75 -gencode arch=compute_90,code=sm_90 \
-  -gencode arch=compute_90,code=compute_90
 
 $(ACCURACY)/trial: tools/bench/accuracy/trial.cu $(ACCURACY_HEADERS)
-	$(call build-gpu-program,$(ACCURACY_ARCHITECTURES))
+	$(call build-gpu-program,$(WITH_HOPPER))
 
 $(ACCURACY)/libplant.so: tools/bench/accuracy/plant.cu $(ACCURACY_HEADERS)
-	$(call build-gpu-program,$(ACCURACY_ARCHITECTURES) -shared -Xcompiler -fPIC)
+	$(call build-gpu-program,$(WITH_HOPPER) -shared -Xcompiler -fPIC)
 
 gpu-programs: $(ACCURACY)/trial $(ACCURACY)/libplant.so
 

@@ -2,9 +2,10 @@ OVERHEAD := $(BUILDDIR)/gpu/tools/bench/overhead
 OVERHEAD_OBJ := $(OBJ)/tools/bench/overhead
 NULL_DRIVER := $(BUILDDIR)/bench/libcuda.so.1
 NULL_CALLER := $(BUILDDIR)/bench/libcaller.so
+FLOOR := $(BUILDDIR)/bench/libfloor.so
 
 $(OVERHEAD)/native: tools/bench/overhead/native.cu examples/common.cuh $(ACCURACY_HEADERS)
-	$(call build-gpu-program,-O2 $(ACCURACY_ARCHITECTURES))
+	$(call build-gpu-program,-O2 $(WITH_HOPPER))
 
 $(OVERHEAD_OBJ)/%: PART_FLAGS = $(CUDA_INCLUDES) -fPIC
 $(OBJ)/tests/null_driver/%: PART_FLAGS = -Ishim $(CUDA_INCLUDES) -fPIC
@@ -16,9 +17,13 @@ $(NULL_DRIVER): $(patsubst %.cpp,$(OBJ)/%.o,$(wildcard tests/null_driver/*.cpp))
 $(NULL_CALLER): $(OVERHEAD_OBJ)/null_caller.o $(NULL_DRIVER)
 	$(CXX) $(CXXFLAGS) $(LDFLAGS) -shared -o $@ $^ -Wl,--disable-new-dtags,-rpath,'$$ORIGIN'
 
+$(FLOOR): $(OVERHEAD_OBJ)/floor.o
+	@mkdir -p $(@D)
+	$(CXX) $(CXXFLAGS) $(LDFLAGS) -shared -o $@ $^ -ldl
+
 # make bench BENCH_FLAGS='--part host'
 .PHONY: bench bench-programs
-bench-programs: $(OVERHEAD)/native $(NULL_CALLER)
+bench-programs: $(OVERHEAD)/native $(NULL_CALLER) $(FLOOR)
 gpu-programs: bench-programs
 bench: all bench-programs
 	$(PYTHON) -m tools.bench.overhead --build $(BUILDDIR) $(BENCH_FLAGS)
