@@ -83,7 +83,7 @@ Site find_backward(const python::Runtime& runtime) {
 
 }  // namespace
 
-Site pending_backward(const python::Runtime& runtime) {
+[[gnu::hot]] Site pending_backward(const python::Runtime& runtime) {
   ThreadState& state = t_state;
   if (state.role == Role::kUnknown) learn_role(state);
   if (state.role != Role::kAutograd) return 0;

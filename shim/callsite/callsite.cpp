@@ -19,7 +19,7 @@ format::Site python_site(const python::Runtime* runtime) {
 
 }  // namespace
 
-[[gnu::noinline]] format::Site here(uint64_t sample_key) {
+[[gnu::hot, gnu::noinline]] format::Site here(uint64_t sample_key) {
   const safe::KeepErrno keep_errno;
   // On x86-64 and AArch64 alike, the return address follows the saved frame pointer.
   const uintptr_t* return_slot = static_cast<const uintptr_t*>(__builtin_frame_address(0)) + 1;

@@ -147,7 +147,7 @@ bool follow_threads(const Runtime& runtime, std::vector<Thread>& found) {
 
 }  // namespace
 
-Site own_site(const Runtime& runtime, Site caller) {
+[[gnu::hot]] Site own_site(const Runtime& runtime, Site caller) {
   // PyTorch lets go of the GIL before it launches, so the interpreter's current thread is some other one, or none.
   const uintptr_t thread = runtime.is_initialized() != 0 ? runtime.own_thread() : 0;
   return thread == 0 ? 0 : own_site_in<0>(runtime, thread, caller & format::kSiteFrameMask);

@@ -42,14 +42,15 @@ format::KernelShape shape_of(const CUlaunchConfig& config) {
 // Copying it takes a few vector moves. GCC would clear a record with `rep stos`, which takes far longer to start.
 constinit format::Launch g_blank_kernel_launch{.kind = format::LaunchKind::kKernel};
 
-int launch(Call& call, CUfunction kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-           unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void** parameters,
-           void** extra) {
+[[gnu::hot]] int launch(Call& call, CUfunction kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream,
+                        void** parameters, void** extra) {
   const CUlaunchConfig config{grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream};
   return launch_configured(call, &config, kernel, parameters, extra);
 }
 
-int launch_configured(Call& call, const CUlaunchConfig* config, CUfunction kernel, void** parameters, void** extra) {
+[[gnu::hot]] int launch_configured(Call& call, const CUlaunchConfig* config, CUfunction kernel, void** parameters,
+                                   void** extra) {
   if (config == nullptr) return only_check(call);
   const progress::Target target = progress::locate(config->hStream, call.per_thread());
   if (target.context == nullptr) return only_check(call);

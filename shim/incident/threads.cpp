@@ -27,7 +27,6 @@ constinit Question g_questions[journal::kPlaces];
 
 pthread_key_t g_signal_stack;
 bool g_has_key = false;
-thread_local bool t_seen = false;
 
 void answer(void* pointer) {
   Question& question = *static_cast<Question*>(pointer);
@@ -83,8 +82,7 @@ void start_process() {
   pthread_atfork(nullptr, nullptr, note_fork);
 }
 
-bool arm() {
-  if (t_seen) return armed();
+bool arm_thread() {
   if (!arming_decided()) {
     start_process();
     if (!arm_with([] { journal::open_storage(probe_on_thread, true); }, start_threads)) return false;

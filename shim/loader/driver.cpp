@@ -12,7 +12,6 @@ namespace {
 
 enum class State { kUnseen, kUsable, kTooOld };
 
-Driver g_driver;
 std::atomic<State> g_state{State::kUnseen};
 std::mutex g_mutex;
 
@@ -59,8 +58,6 @@ const Driver* find_driver() {
   if (g_state.load(std::memory_order_acquire) == State::kUnseen) look_for_driver();
   return g_state.load(std::memory_order_acquire) == State::kUsable ? &g_driver : nullptr;
 }
-
-const Driver& driver() { return g_driver; }
 
 CurrentContext::CurrentContext(CUcontext context) {
   CUcontext current = nullptr;

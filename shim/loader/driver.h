@@ -67,7 +67,8 @@ inline constexpr const char* kDriverLibrary = "libcuda.so.1";
 const Driver* find_driver();
 
 // Only after find_driver has succeeded.
-const Driver& driver();
+inline Driver g_driver;
+inline const Driver& driver() { return g_driver; }
 
 // Lets this thread allocate and query while another captures in global mode.
 class RelaxedCapture {

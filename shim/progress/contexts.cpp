@@ -132,7 +132,7 @@ uint64_t* Context::lane_marks(size_t graph_slot) const {
 
 std::span<Context* const> all_contexts() { return {g_contexts.data(), g_count.load(std::memory_order_acquire)}; }
 
-Context* known_context(CUcontext handle) {
+[[gnu::hot]] Context* known_context(CUcontext handle) {
   if (handle == nullptr) return nullptr;
   for (Context* context : all_contexts()) {
     if (context->handle.load(std::memory_order_acquire) == handle) return context;

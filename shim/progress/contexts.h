@@ -19,15 +19,16 @@ struct Stream;
 
 inline constexpr size_t kMaxContexts = 64;
 
-// Never freed: once its context is destroyed it may serve another, under a new id.
+// Never freed: once its context is destroyed it may serve another, under a new id. What each launch reads lies on one
+// page, and on other cache lines than what each poll writes.
 struct Context {
   std::atomic<CUcontext> handle{nullptr};  // null once destroyed
   size_t index = 0;
   format::Context* record = nullptr;
   bool primary = false;
 
-  TagPool tags;
   std::atomic<Stream*> default_stream{nullptr};
+  std::atomic<bool> abandoned{false};  // it faulted, or stopped answering: nothing more is added to it
   CUstream own_stream = nullptr;
   CUdeviceptr own_word = 0;  // starts at 0; work on `own_stream` tells kernels through it how far it has got
 
@@ -36,12 +37,13 @@ struct Context {
   CUfunction marker = nullptr;
   CUdeviceptr lane_counters = 0;
 
-  std::mutex polling;  // held during each poll
+  alignas(64) std::mutex polling;  // held during each poll
   std::atomic<int> pauses{0};
   std::atomic<format::Nanos> querying_since{0};  // while the poller is inside the driver
-  std::atomic<bool> abandoned{false};            // it faulted, or stopped answering: nothing more is added to it
   std::atomic<uint32_t> fault_recorded{0};
   std::atomic<bool> job_noticed{false};
+
+  alignas(64) TagPool tags;
 
   [[nodiscard]] uint32_t id() const { return safe::load(record->id); }
   [[nodiscard]] bool single_connection() const { return (safe::load(record->flags) & format::kSingleConnection) != 0; }

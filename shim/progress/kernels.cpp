@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <cstring>
+#include <memory_resource>
 #include <mutex>
 #include <string_view>
 #include <unordered_map>
@@ -28,7 +29,8 @@ struct Entry {
 
 struct Registry {
   std::mutex mutex;
-  std::unordered_map<void*, Entry> entries;  // never erased, so that `g_recent` can point into it
+  std::pmr::monotonic_buffer_resource memory;              // keeps the entries on a few pages
+  std::pmr::unordered_map<void*, Entry> entries{&memory};  // never erased, so that `g_recent` can point into it
 };
 
 std::atomic<uint32_t> g_generation{1};
@@ -54,7 +56,7 @@ void set_name(Entry& entry, std::string_view name) {
 
 bool driver_names_kernels() { return driver().name_of[0] != nullptr; }
 
-const Entry& refresh(void* handle) {
+[[gnu::noinline]] const Entry& refresh(void* handle) {
   Entry& entry = entry_of(handle);
   const uint32_t generation = g_generation;
   if (entry.generation != generation && driver_names_kernels()) {
@@ -86,7 +88,7 @@ void append_packed(std::vector<uint64_t>& words, void** extra) {
 
 }  // namespace
 
-Kernel kernel_of(void* handle) {
+[[gnu::hot]] Kernel kernel_of(void* handle) {
   if (handle == nullptr) return {};
   auto& recent = g_recent[bucket_of<kRecentBits>(handle)];
   const Entry* entry = recent.load(std::memory_order_acquire);

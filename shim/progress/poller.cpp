@@ -208,7 +208,7 @@ void report_progress() {
   if (auto* callback = g_on_progress.load()) callback();
 }
 
-void wake_poller() {
+[[gnu::hot]] void wake_poller() {
   uint32_t expected = kAsleep;
   if (g_phase.load() == kAsleep && g_phase.compare_exchange_strong(expected, kPolling)) safe::wake_all(g_phase);
 }

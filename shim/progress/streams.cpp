@@ -145,7 +145,7 @@ Position end_of(Stream* stream) {
   return {stream, stream->id(), state >> Stream::kOrdinalShift, launch};
 }
 
-Stream* known_stream(CUstream handle) {
+[[gnu::hot]] Stream* known_stream(CUstream handle) {
   if (is_default(handle)) {
     CUcontext current = nullptr;
     driver().cuCtxGetCurrent(&current);
@@ -165,7 +165,7 @@ Stream* known_stream(CUstream handle) {
   return found->second;
 }
 
-Stream* stream_of(CUstream handle) {
+[[gnu::hot]] Stream* stream_of(CUstream handle) {
   if (Stream* known = known_stream(handle)) return known;
   if (!is_default(handle)) return add_created(handle);
   Context* context = current_context();

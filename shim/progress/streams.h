@@ -30,9 +30,9 @@ struct Stream {
   std::atomic<uint64_t> nccl_kernel{0};  // the ordinal of the newest
   std::atomic<uint64_t> awaited{0};      // the group that one of NCCL's own threads is about to launch here
 
-  std::array<TagPool::Index, kMaxPending> pending{};
   std::atomic<uint32_t> pushed{0};
   alignas(64) std::atomic<uint32_t> popped{0};
+  alignas(64) std::array<TagPool::Index, kMaxPending> pending{};
 
   [[nodiscard]] uint32_t id() const { return safe::load(record->id); }
 };

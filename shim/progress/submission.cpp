@@ -31,7 +31,7 @@ void count(LaunchKind kind) {
 
 }  // namespace
 
-Target locate(CUstream handle, bool per_thread) {
+[[gnu::hot]] Target locate(CUstream handle, bool per_thread) {
   Target target{.handle = explicit_stream(handle, per_thread)};
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   if (driver().cuStreamIsCapturing(target.handle, &status) != CUDA_SUCCESS) return target;
@@ -49,7 +49,8 @@ Target locate(CUstream handle, bool per_thread) {
   return target;
 }
 
-Submission::Submission(const Target& target, format::Launch& launch) : target_(target), launch_(launch) {
+[[gnu::hot, gnu::flatten]] Submission::Submission(const Target& target, format::Launch& launch)
+    : target_(target), launch_(launch) {
   if (target.context == nullptr || target.capturing) return;
   launch.time = safe::now();
   launch.tid = safe::thread_id();
@@ -74,7 +75,7 @@ Submission::Submission(const Target& target, format::Launch& launch) : target_(t
   target.stream->newest_launch.store(launch.seq, std::memory_order_release);
 }
 
-Position Submission::finish(CUresult result) {
+[[gnu::hot, gnu::flatten]] Position Submission::finish(CUresult result) {
   if (target_.context == nullptr) return {};
   const bool accepted = result == CUDA_SUCCESS;
   if (target_.capturing) {

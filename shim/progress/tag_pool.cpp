@@ -12,7 +12,7 @@ uint64_t with_head(uint64_t list, TagPool::Index head) {
 
 }  // namespace
 
-TagPool::Index TagPool::take(CUcontext context) {
+[[gnu::hot]] TagPool::Index TagPool::take(CUcontext context) {
   uint64_t list = free_.load(std::memory_order_acquire);
   while (const auto head = static_cast<Index>(list)) {
     const Index next = (*this)[head].next_free.load(std::memory_order_relaxed);

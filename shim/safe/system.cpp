@@ -14,8 +14,6 @@
 namespace ncclguard::safe {
 namespace {
 
-thread_local uint32_t t_thread_id = 0;
-
 uint64_t read_clock(clockid_t clock) {
   timespec time{};
   clock_gettime(clock, &time);
@@ -39,15 +37,10 @@ bool read_through_pipe(char* to, const char* from, size_t bytes) {
 
 }  // namespace
 
-uint64_t now() { return read_clock(CLOCK_MONOTONIC); }
+[[gnu::hot]] uint64_t now() { return read_clock(CLOCK_MONOTONIC); }
 uint64_t wall_time() { return read_clock(CLOCK_REALTIME); }
 
-uint32_t thread_id() {
-  if (t_thread_id == 0) t_thread_id = static_cast<uint32_t>(syscall(SYS_gettid));
-  return t_thread_id;
-}
-
-void forget_thread_id() { t_thread_id = 0; }
+uint32_t ask_thread_id() { return static_cast<uint32_t>(syscall(SYS_gettid)); }
 
 void wait_on(const std::atomic<uint32_t>& word, uint32_t expected, uint64_t timeout) {
   const KeepErrno keep_errno;

@@ -14,10 +14,13 @@ inline constexpr uint64_t kMillisecond = 1'000'000;
 inline constexpr uint64_t kSecond = 1'000'000'000;
 inline constexpr uint64_t kForever = UINT64_MAX;
 
-uint64_t now();           // CLOCK_MONOTONIC
-uint64_t wall_time();     // CLOCK_REALTIME
-uint32_t thread_id();     // cached per thread
-void forget_thread_id();  // for the child of a fork
+uint64_t now();        // CLOCK_MONOTONIC
+uint64_t wall_time();  // CLOCK_REALTIME
+
+inline thread_local uint32_t t_thread_id = 0;
+uint32_t ask_thread_id();
+inline uint32_t thread_id() { return t_thread_id != 0 ? t_thread_id : t_thread_id = ask_thread_id(); }
+inline void forget_thread_id() { t_thread_id = 0; }  // for the child of a fork
 
 // kForever is a deadline as well as a duration.
 inline uint64_t deadline_in(uint64_t duration) { return duration == kForever ? kForever : now() + duration; }
