@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -107,6 +108,15 @@ def test_a_variant_that_hangs_dies_or_refuses_loses_no_other(module, monkeypatch
     assert "refused" in failures["recorder-off"]
     assert len(results.series("part/first/ms", "plain")) == len(results.series("part/second/ms", "recorder-off")) == 3
     assert not Path(f"/proc/{hung}").exists()
+
+
+def test_a_slow_turn_is_not_begun_where_it_cannot_end(module, monkeypatch):
+    crews, turns = module("crew"), []
+    crew = crews.Crew("part", crews.Part([], ["slow"], ("plain",), 1, main=("plain",)), BUILD, None)
+    monkeypatch.setattr(crews, "time", SimpleNamespace(monotonic=lambda: 5 * len(turns)))
+    monkeypatch.setattr(crew, "turn", lambda _variant, _command, number, _deadline: turns.append(number))
+    crew.take_turns(40, until=17, deadline=18)
+    assert turns == [0, 1, 2]
 
 
 @pytest.mark.unsanitized("address", "thread", reason="the benchmark preloads the shim into Python without a runtime")

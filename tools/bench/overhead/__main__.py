@@ -13,7 +13,7 @@ from pathlib import Path
 from .crew import Crew, Part
 from .results import Results
 from .table import SIZES, TRAINING, tables
-from .variants import ALTERNATIVES, MAIN, MODES, VARIANTS
+from .variants import ALTERNATIVES, MAIN, MODES, PROFILE, VARIANTS
 
 # Of a part's time, what is kept for its last turn and for ending its workers.
 CLOSING_SHARE, CLOSING_S = 0.2, 4
@@ -24,12 +24,13 @@ STARTING_SHARE = 0.4
 def all_parts(programs: Path) -> dict[str, Part]:
     host, training = ([sys.executable, "-m", f"{__package__}.{name}"] for name in ("host", "training"))
     brief = [*(f"collective:{size}" for size in SIZES.values()), "chain", "threads:1", "threads:8", "driver-query"]
-    everyone, pair = MAIN + MODES + ALTERNATIVES, ("plain", "sanitizer")
+    everyone, pair = MAIN + PROFILE + MODES + ALTERNATIVES, ("plain", "sanitizer")
+    often = (*MAIN, "floor")
     return {
-        "host": Part(host, ["own-launch", "own-query", "start"], MAIN, 3),
-        "native": Part([str(programs / "native")], brief, MAIN + MODES, 13, footprint=True),
-        "training": Part(training, [*TRAINING, "decode"], everyone, 66, sparing=True, footprint=True, idle=True),
-        "sanitizer": Part(training, ["cnn"], pair, 20, main=pair),
+        "host": Part(host, ["own-launch", "own-query", "start"], MAIN, 2),
+        "native": Part([str(programs / "native")], brief, MAIN + PROFILE + MODES, 6, footprint=True),
+        "training": Part(training, [*TRAINING, "decode"], everyone, 66, often, sparing=True, footprint=True, idle=True),
+        "sanitizer": Part(training, ["cnn"], pair, 28, pair),
     }
 
 
@@ -39,7 +40,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--part", action="append", choices=list(all_parts(Path())), help="run only this part; repeatable")
     add("--variant", action="append", choices=list(VARIANTS), help="beside plain, twin and shim, only this; repeatable")
     add("--only", action="append", metavar="COMMAND", help="only this workload or command, such as cnn; repeatable")
-    add("--deadline", type=float, default=115, metavar="SECONDS", help="for the whole run (default: %(default)s)")
+    add("--deadline", type=float, default=300, metavar="SECONDS", help="for the whole run (default: %(default)s)")
     add("--rounds", type=int, default=40, help="the most rounds of a part (default: %(default)s)")
     add("--results", type=Path, metavar="FILE", help="a new file, which gets a JSON line as each turn ends")
     add("--table", type=Path, metavar="FILE", help="measure nothing: print the tables of an earlier run's results")

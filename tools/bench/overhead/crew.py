@@ -83,6 +83,9 @@ class Crew:
             if VARIANTS[variant].shim and not any(worker.dossiers.rglob("journal")):
                 self.fail(variant, "prepare", f"the shim did not start: {worker.last_words()}")
                 self.dismiss([variant])
+            if VARIANTS[variant].floor and "floor: started" not in worker.output.read_text(errors="replace"):
+                self.fail(variant, "prepare", f"the floor's preload saw no launch: {worker.last_words()}")
+                self.dismiss([variant])
 
     def ask(self, variant: str, command: str, deadline: float) -> Values | None:
         if variant not in self.workers or (variant, command) in self.failed:
@@ -101,8 +104,12 @@ class Crew:
             self.results.add(self.name, variant, command=command, round=number, values=values)
 
     def take_turns(self, rounds: int, until: float, deadline: float) -> None:
-        """No turn starts after `until`. The main variants run next to each other, in an order that changes."""
+        """The main variants run next to each other, in an order that changes.
+
+        No turn starts that would end after `until` if it took as long as the last time.
+        """
         shuffle = random.Random(0).shuffle
+        took: dict[tuple[str, str], float] = {}
         for number in range(rounds):
             everyone = not self.part.sparing or (number % 2 == 1 and number < 2 * SPARING_ROUNDS)
             for command in self.part.commands:
@@ -112,9 +119,11 @@ class Crew:
                 for order in (main, others, groups):
                     shuffle(order)
                 for variant in groups[0] + groups[1]:
-                    if time.monotonic() > until:
+                    began = time.monotonic()
+                    if began + took.get((variant, command), 0) > until:
                         return
                     self.turn(variant, command, number, deadline)
+                    took[variant, command] = time.monotonic() - began
 
     def note_coverage(self) -> None:
         """What the shim watched and skipped, so that a low cost can be told from a check that did not run."""
@@ -128,7 +137,10 @@ class Crew:
             self.fail("shim", "coverage", error)
 
     def weigh(self, deadline: float) -> None:
-        """Ends the workers but one. A process held as much of the GPU's memory as that one sees come free."""
+        """Ends the workers but one. A process held as much of the GPU's memory as that one sees come free.
+
+        PyTorch's own pool is left out: it differs by hundreds of MiB between two identical processes.
+        """
         self.dismiss(set(self.workers) - set(MAIN))
         time.sleep(RELEASE_S)
         for variant in ("shim", "twin"):
@@ -136,9 +148,9 @@ class Crew:
                 continue
             worker = self.workers[variant]
             values = {"host_mib": worker.resident_mib(), "files_mib": worker.files_mib()}
-            before = self.ask("plain", "free", deadline)
+            own, before = self.ask(variant, "free", deadline), self.ask("plain", "free", deadline)
             self.dismiss([variant])
             time.sleep(RELEASE_S)
-            if before and (after := self.ask("plain", "free", deadline)):
-                values["gpu_mib"] = after["mib"] - before["mib"]
+            if own and before and (after := self.ask("plain", "free", deadline)):
+                values["gpu_mib"] = after["mib"] - before["mib"] - own.get("pooled_mib", 0)
             self.results.add(self.name, variant, command="footprint", round=0, values=values)

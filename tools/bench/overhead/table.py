@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ..accuracy.table import markdown
 from .estimates import Estimate, estimate, judge, paired
 from .results import Results
-from .variants import MODES
+from .variants import MODES, PROFILE
 
 SIZES = {"4 KB": 4 << 10, "64 KB": 64 << 10, "1 MB": 1 << 20, "25 MB": 25 << 20, "256 MB": 256 << 20}
 TRAINING = ("large", "launch-bound", "cnn")
@@ -107,7 +107,7 @@ def alternative_row(
 
 def tables(results: Results) -> str:
     header = ["Measure", "Without the shim", "With it (95% interval)", "Two identical runs", "Target", "Result"]
-    modes = [[row.title, *(row.cell(results, mode) for mode in MODES)] for row in TIMES]
+    modes = [[row.title, *(row.cell(results, mode) for mode in PROFILE + MODES)] for row in TIMES]
     alternatives = [
         alternative_row("ncclguard", results, "shim"),
         alternative_row("`CUDA_LAUNCH_BLOCKING=1`", results, "blocking"),
@@ -118,7 +118,7 @@ def tables(results: Results) -> str:
     return "\n\n".join(
         [
             markdown(header, [target_row(row, results) for row in ROWS]),
-            markdown(["Measure", *MODES], modes),
+            markdown(["Measure", *PROFILE, *MODES], modes),
             markdown(["Step time with", *TRAINING], alternatives),
         ]
     )

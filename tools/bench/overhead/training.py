@@ -67,7 +67,7 @@ def answer(command: str) -> Values:
     if command == "idle":
         return idle()
     if command == "free":
-        return {"mib": torch.cuda.mem_get_info()[0] / 2**20}
+        return {"mib": torch.cuda.mem_get_info()[0] / 2**20, "pooled_mib": torch.cuda.memory_reserved() / 2**20}
     if command in failures:
         raise RuntimeError(f"not prepared: {failures[command]}")
     return take_turn(steps[command])

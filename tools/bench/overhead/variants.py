@@ -20,6 +20,7 @@ class Variant:
     shim: bool = False
     settings: dict[str, str] = field(default_factory=dict)
     wrapper: tuple[str, ...] = ()
+    floor: bool = False
 
 
 SANITIZER = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
@@ -27,16 +28,22 @@ VARIANTS = {
     "plain": Variant(),
     "twin": Variant(),
     "shim": Variant(shim=True),
+    "floor": Variant(floor=True),
+    "journal": Variant(shim=True, settings={"NCCLGUARD_TAGS": "collective", "NCCLGUARD_CANARY": "off"}),
     "strict": Variant(shim=True, settings={"NCCLGUARD_CANARY": "strict"}),
     "exact": Variant(shim=True, settings={"NCCLGUARD_TAGS": "exact"}),
     "autopsy": Variant(shim=True, settings={"NCCLGUARD_AUTOPSY": "1"}),
     "blocking": Variant(settings={"CUDA_LAUNCH_BLOCKING": "1"}),
     "recorder-off": Variant(settings={"TORCH_FR_BUFFER_SIZE": "0", "TORCH_NCCL_TRACE_BUFFER_SIZE": "0"}),
     "nan-check": Variant(settings={"TORCH_NCCL_NAN_CHECK": "1"}),
-    # The worker waits long for its turn before it touches CUDA, and NCCL provokes API errors on purpose.
-    "sanitizer": Variant(wrapper=(SANITIZER, "--launch-timeout", "0", "--report-api-errors", "no")),
+    # The worker waits long for its turn before it touches CUDA, and NCCL provokes API errors on purpose. With
+    # backtraces on, each step's tensors stay allocated until the GPU is full.
+    "sanitizer": Variant(
+        wrapper=(SANITIZER, "--launch-timeout", "0", "--report-api-errors", "no", "--show-backtrace", "no")
+    ),
 }
 MAIN = ("plain", "twin", "shim")
+PROFILE = ("floor", "journal")
 MODES = ("strict", "exact", "autopsy")
 ALTERNATIVES = ("blocking", "recorder-off", "nan-check")
 
@@ -54,4 +61,6 @@ def environment(variant: Variant, build: Path, dossiers: Path) -> dict[str, str]
         result[name] = os.pathsep.join(filter(None, [*folders, result.get(name)]))
     if variant.shim:
         result.update(LD_PRELOAD=str(build / "lib/libncclguard.so"), NCCLGUARD_DIR=str(dossiers))
+    if variant.floor:
+        result.update(LD_PRELOAD=str(build / "bench/libfloor.so"))
     return result
