@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, READER, SHIM, read_report, reader
+from harness import BUILD, READER, SHIM, read_report, reader, sanitizers
 from harness.expect import await_verdict, expect_finding
 
 FAULT = BUILD / "sim/examples/device_fault"
@@ -147,7 +147,8 @@ def test_demo_names_its_fault_and_says_that_it_was_simulated(home):
 def test_a_job_that_only_annotated_is_the_newest(home):
     reader("run", "--", FAULT)
     code = "import ctypes; c = ctypes.CDLL(None); c.ncclguard_write_dossier(); c.ncclguard_annotate(b'step', b'1')"
-    reader("run", "--", sys.executable, "-c", code)
+    environment = sanitizers.for_program(sys.executable, {**os.environ, "LD_PRELOAD": str(SHIM)})
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
     assert read_report().kind == "none"
 
 

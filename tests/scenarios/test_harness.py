@@ -29,6 +29,7 @@ def test_a_job_that_overruns_fails_and_is_killed_with_its_descendants(launch):
     assert job.statuses == [-signal.SIGKILL]
 
 
+@pytest.mark.sim
 def test_a_report_is_awaited_from_before_the_first_dossier(launch):
     job = launch(STEPS, "gate=start", "arm", "abort")
     job.reach_gate("start")

@@ -113,7 +113,7 @@ void api::init(unsigned flags) {
 }
 
 void api::driver_version(int* version) { *version = installed_version(); }
-void api::error_name(CUresult error, const char** name) { *name = words_for(error, name).driver_name; }
+void api::error_name(CUresult error, const char** name) { *name = words_for(error, name).name; }
 void api::error_string(CUresult error, const char** text) { *text = words_for(error, text).text; }
 
 void api::proc_address(const char* name, void** function, int version, cuuint64_t flags,

@@ -91,17 +91,8 @@ cudaError_t cudaPeekAtLastError() { return last_error; }
 // This clears a sticky error too, until the next call meets it again.
 cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
 
-const char* cudaGetErrorName(cudaError_t error) {
-  return sim::error_words(error) ? sim::error_words(error)->runtime_name : "unrecognized error code";
-}
-
 const char* cudaGetErrorString(cudaError_t error) {
   return sim::error_words(error) ? sim::error_words(error)->text : "unrecognized error code";
-}
-
-cudaError_t cudaRuntimeGetVersion(int* version) {
-  *version = CUDART_VERSION;
-  return cudaSuccess;
 }
 
 cudaError_t cudaDriverGetVersion(int* version) {
@@ -144,10 +135,6 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
   return note(DRIVER(cuDeviceGetAttribute, 2000)(value, CUdevice_attribute(attribute), device));
 }
 
-cudaError_t cudaDeviceGetPCIBusId(char* text, int size, int device) {
-  return initialize() ? note(initialize()) : note(DRIVER(cuDeviceGetPCIBusId, 4010)(text, size, device));
-}
-
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   *properties = {};
   if (cudaError_t error = cudaDeviceGetAttribute(&properties->major, cudaDevAttrComputeCapabilityMajor, device)) {
@@ -160,11 +147,4 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   DRIVER(cuDeviceGetName, 2000)(properties->name, sizeof properties->name, device);
   DRIVER(cuDeviceGetUuid, 11040)(&properties->uuid, device);
   return note(DRIVER(cuDeviceTotalMem, 3020)(&properties->totalGlobalMem, device));
-}
-
-cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
-  constexpr int kGreatestPriority = -5;
-  if (least) *least = 0;
-  if (greatest) *greatest = kGreatestPriority;
-  return note(bind_context());
 }

@@ -31,7 +31,6 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatu
 }
 PER_THREAD_TWIN(cudaStreamGetCaptureInfo, _ptsz)
 
-cudaError_t cudaGraphCreate(cudaGraph_t* graph, unsigned flags) { return FORWARD(cuGraphCreate, 10000, graph, flags); }
 cudaError_t cudaGraphClone(cudaGraph_t* clone, cudaGraph_t graph) { return FORWARD(cuGraphClone, 10000, clone, graph); }
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return FORWARD(cuGraphDestroy, 10000, graph); }
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) { return FORWARD(cuGraphExecDestroy, 10000, executable); }

@@ -27,20 +27,9 @@ PER_THREAD_TWIN(cudaFreeAsync, _ptsz)
 
 cudaError_t cudaFree(void* pointer) { return FORWARD(cuMemFree, 3020, address(pointer)); }
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) { return FORWARD(cuMemGetInfo, 3020, free, total); }
-cudaError_t cudaMallocHost(void** pointer, size_t bytes) { return cudaHostAlloc(pointer, bytes, 0); }
-cudaError_t cudaFreeHost(void* pointer) { return FORWARD(cuMemFreeHost, 2000, pointer); }
-cudaError_t cudaHostUnregister(void* pointer) { return FORWARD(cuMemHostUnregister, 4000, pointer); }
 
 cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned flags) {
   return FORWARD(cuMemHostAlloc, 2020, pointer, bytes, flags);
-}
-
-cudaError_t cudaHostRegister(void* pointer, size_t bytes, unsigned flags) {
-  return FORWARD(cuMemHostRegister, 6050, pointer, bytes, flags);
-}
-
-cudaError_t cudaHostGetDevicePointer(void** on_device, void* pointer, unsigned flags) {
-  return FORWARD(cuMemHostGetDevicePointer, 3020, as_address(on_device), pointer, flags);
 }
 
 cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* pointer) {

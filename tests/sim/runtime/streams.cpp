@@ -23,11 +23,6 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 }
 PER_THREAD_TWIN(cudaStreamWaitEvent, _ptsz)
 
-cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* argument) {
-  return FORWARD(cuLaunchHostFunc, 10000, stream, function, argument);
-}
-PER_THREAD_TWIN(cudaLaunchHostFunc, _ptsz)
-
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return FORWARD(cuEventRecord, 2000, event, stream);
 }

@@ -32,12 +32,8 @@ ncclResult_t issue(const Collective& call, ncclComm_t communicator) {
   const auto& [name, input, output, count, type, reduction, root, stream] = call;
   const std::string_view is = name;
   if (is == "ALLREDUCE") return ncclAllReduce(input, output, count, type, reduction, communicator, stream);
-  if (is == "REDUCE") return ncclReduce(input, output, count, type, reduction, root, communicator, stream);
   if (is == "ALLGATHER") return ncclAllGather(input, output, count, type, communicator, stream);
-  if (is == "ALLTOALL") return ncclAlltoAll(input, output, count, type, communicator, stream);
-  if (is == "BROADCAST") return ncclBcast(input, count, type, root, communicator, stream);
-  if (is == "SEND") return ncclSend(input, count, type, root, communicator, stream);
-  return ncclRecv(output, count, type, root, communicator, stream);
+  return ncclBcast(input, count, type, root, communicator, stream);
 }
 
 }  // namespace
