@@ -12,6 +12,7 @@ int main() {
   ncclComm_t communicator = join();
   cudaStream_t stream = new_stream();
   auto* values = allocate<float>(kCount);
+  CHECK(cudaDeviceSynchronize());  // the red zone is filled in the background, and sees no overrun before that
   const unsigned last = this_rank() == world_size() - 1 ? kCount : kCount - 1;
   fill_through<<<1, kThreads, 0, stream>>>(values, last);
   CHECK(ncclAllReduce(values, values, kCount, ncclFloat, ncclSum, communicator, stream));  // [reduce]
