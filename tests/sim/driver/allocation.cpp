@@ -19,9 +19,9 @@ Context& allocating_context() {
   return context;
 }
 
-const Allocation& starting_at(uintptr_t address, CUresult otherwise = CUDA_ERROR_INVALID_VALUE) {
+const Allocation& starting_at(uintptr_t address) {
   const Allocation* allocation = memory::find(address);
-  require(allocation && allocation->address == address && allocation->kind != Kind::kMapped, otherwise);
+  require(allocation && allocation->address == address && allocation->kind != Kind::kMapped);
   return *allocation;
 }
 
@@ -124,28 +124,12 @@ void api::host_allocate(void** pointer, size_t bytes, unsigned) {
   *pointer = reinterpret_cast<void*>(memory::allocate(allocating_context(), bytes, Kind::kHostAllocated));
 }
 
-void api::host_deallocate(void* pointer) {
-  allocating_context();
-  if (!pointer) return;
-  const auto address = reinterpret_cast<uintptr_t>(pointer);
-  require(starting_at(address).kind == Kind::kHostAllocated);
-  wait_until_idle(*starting_at(address).context);
-  memory::release(address);
-}
-
 void api::host_register(void* pointer, size_t bytes, unsigned) {
   Context& context = allocating_context();
   const auto address = reinterpret_cast<uintptr_t>(pointer);
   require(!memory::find(address), CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
   require(bytes > 0 && can_pin(address));
   memory::add({address, bytes, Kind::kHostRegistered, &context});
-}
-
-void api::host_unregister(void* pointer) {
-  allocating_context();
-  const auto address = reinterpret_cast<uintptr_t>(pointer);
-  require(starting_at(address, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED).kind == Kind::kHostRegistered);
-  memory::release(address);
 }
 
 void api::host_device_pointer(CUdeviceptr* address, void* pointer, unsigned) {

@@ -54,8 +54,6 @@ void capture_replay(Stream& stream, const Graph& graph) {
 
 }  // namespace
 
-void api::graph_create(CUgraph* handle, unsigned) { *handle = Graphs::table().add(std::make_shared<Graph>()); }
-
 void api::graph_clone(CUgraph* clone, CUgraph handle) {
   *clone = Graphs::table().add(std::make_shared<Graph>(*Graphs::table().at(handle)));
 }

@@ -142,8 +142,4 @@ void api::stream_wait32(CUstream handle, CUdeviceptr address, cuuint32_t value, 
          }});
 }
 
-void api::launch_host_function(CUstream handle, CUhostFn function, void* argument) {
-  submit(usable_stream(handle), {[=](Execution&) { function(argument); }});
-}
-
 }  // namespace sim
