@@ -12,11 +12,12 @@ namespace ncclguard::incident {
 inline std::atomic<bool> g_armed{false};
 inline bool armed() { return g_armed.load(std::memory_order_acquire); }
 
+inline thread_local bool t_seen = false;
+bool arm_thread();
+
 // Reads the settings, opens the journal and installs the signal handlers, once. Returns armed(): false under
 // NCCLGUARD_DISABLE, and in the forked child of an armed process. A thread's first call also gives it a signal stack,
 // so that an overflow of its own can be reported; later calls are cheap.
-inline thread_local bool t_seen = false;
-bool arm_thread();
 inline bool arm() { return t_seen ? armed() : arm_thread(); }
 
 // Records an incident, prints its facts, and starts the handler and the notify signal. It fills in seq, time and the

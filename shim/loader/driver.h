@@ -66,8 +66,9 @@ inline constexpr const char* kDriverLibrary = "libcuda.so.1";
 // Null until the job has loaded the driver, and for a driver that lacks one of the calls above.
 const Driver* find_driver();
 
-// Only after find_driver has succeeded.
 inline Driver g_driver;
+
+// Only after find_driver has succeeded.
 inline const Driver& driver() { return g_driver; }
 
 // Lets this thread allocate and query while another captures in global mode.
