@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import shutil
 import subprocess
@@ -49,6 +50,7 @@ def launches(job: Job, sysroot: Path | str = "", rank: int = 0) -> list[Site]:
     return sites
 
 
+@functools.cache
 def _processor_of(python: Path | str) -> bytes:
     """Empty if it does not start."""
     return subprocess.run([python, "-c", "import os; print(os.uname().machine)"], capture_output=True).stdout
