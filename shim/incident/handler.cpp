@@ -45,7 +45,7 @@ void write_without_shim(safe::Writer& out, std::string_view list) {
   while (!list.empty()) {
     const std::string_view library(list.data(), std::min(list.find_first_of(": "), list.size()));
     list.remove_prefix(std::min(library.size() + 1, list.size()));
-    const bool shim = library.find("libncclguard", library.rfind('/') + 1) != std::string_view::npos;
+    const bool shim = safe::base_name(library).find("libncclguard") != std::string_view::npos;
     if (!shim && !library.empty()) out << (out.size() > kPreload.size() ? ":" : "") << library;
   }
 }

@@ -4,6 +4,7 @@
 
 #include "incident/table.h"
 #include "safe/build_id.h"
+#include "safe/files.h"
 
 namespace ncclguard::incident {
 namespace {
@@ -65,9 +66,7 @@ const LoadedObject::Segment* LoadedObject::segment_holding(uintptr_t address) co
   return nullptr;
 }
 
-std::string_view LoadedObject::file_name() const {
-  return map_->l_name + (std::string_view(map_->l_name).rfind('/') + 1);
-}
+std::string_view LoadedObject::file_name() const { return safe::base_name(map_->l_name); }
 
 // The loader has relocated these entries, except where it cannot write to them.
 const void* LoadedObject::dynamic_table(ElfW(Sxword) tag) const {

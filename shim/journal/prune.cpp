@@ -11,6 +11,7 @@
 #include "journal/survey.h"
 #include "ncclguard/fnv1a.h"
 #include "safe/arena.h"
+#include "safe/files.h"
 
 namespace ncclguard::journal {
 namespace {
@@ -34,9 +35,7 @@ struct Run {
 };
 
 bool is_own(const Folder& own, std::string_view job, std::string_view name) {
-  std::string_view own_name = own.path();
-  own_name.remove_prefix(own_name.rfind('/') + 1);
-  return job == own.job() && name == own_name;
+  return job == own.job() && name == safe::base_name(own.path());
 }
 
 std::span<Entry> gather(Listing& jobs, const Folder& own, std::span<Entry> room) {

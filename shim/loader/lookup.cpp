@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "safe/files.h"
+
 // Sanitizer runtimes call dlsym while they start, before instrumented code can run.
 #define NCCLGUARD_UNINSTRUMENTED __attribute__((no_sanitize("address", "thread", "undefined")))
 
@@ -37,9 +39,7 @@ NCCLGUARD_UNINSTRUMENTED Dlsym glibc_dlsym() {
   return found;
 }
 
-bool of_family(std::string_view path, std::string_view family) {
-  return path.substr(path.rfind('/') + 1).starts_with(family);
-}
+bool of_family(std::string_view path, std::string_view family) { return safe::base_name(path).starts_with(family); }
 
 void* symbol_of_object(const char* path, const char* name) {
   if (path[0] == '\0') return nullptr;

@@ -29,7 +29,11 @@ class Fd {
   int fd_;
 };
 
-constexpr std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+// Without substr, whose exception the crash path may not import.
+constexpr std::string_view base_name(std::string_view path) {
+  path.remove_prefix(path.rfind('/') + 1);
+  return path;
+}
 
 // Close-on-exec, and never one of the three standard descriptors, which the job may have closed and still write to.
 Fd open_at(int folder, const char* name, int flags, mode_t mode = 0);

@@ -3,13 +3,13 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from harness import ROOT, sanitizers
+from harness.programs import SOURCES
 
-PLANTED = Path(__file__).with_name("sources") / "planted_faults.py"
+PLANTED = SOURCES / "planted_faults.py"
 
 
 @pytest.mark.parametrize(
