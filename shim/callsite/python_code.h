@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "callsite/python_frames.h"
+#include "callsite/python_instruction.h"
 #include "callsite/python_lines.h"
 
 namespace ncclguard::callsite::python {
@@ -44,32 +45,26 @@ void as_utf8(const Characters& string, const char* units, Put put) {
 }
 
 template <class Memory>
-bool find_characters(Characters& found, const StringLayout& layout, uintptr_t field) {
+bool find_characters(Characters& found, const Layout& layout, uintptr_t field) {
   constexpr uint64_t kLongestName = PATH_MAX;  // the rest is dropped
-  constexpr unsigned kWidthShift = 2;
   constexpr unsigned kWidthMask = 7;
-  constexpr unsigned kCompact = 1U << 5;
-  constexpr unsigned kAscii = 1U << 6;
+  constexpr unsigned kCompact = 1U << 3;
+  constexpr unsigned kAscii = 1U << 4;
   uintptr_t string = 0;
   uint64_t length = 0;
-  uint8_t state = 0;
-  if (!read<Memory>(string, field) || !read<Memory>(length, string + kObjectLength) ||
-      !read<Memory>(state, string + kStringState)) {
+  uint32_t state = 0;
+  if (!read<Memory>(string, field) || !read<Memory>(length, string + layout.object.length) ||
+      !read<Memory>(state, string + layout.object.string_state)) {
     return false;
   }
   found.count = std::min(length, kLongestName);
-  found.width = (state >> kWidthShift) & kWidthMask;
+  state >>= layout.string.width_shift;
+  found.width = state & kWidthMask;
   if (found.width != 1 && found.width != 2 && found.width != 4) return false;
-  found.data = string + ((state & kCompact) != 0 && (state & kAscii) != 0 ? layout.ascii_data : layout.other_data);
+  const bool compact_ascii = (state & kCompact) != 0 && (state & kAscii) != 0;
+  found.data = string + (compact_ascii ? layout.string.ascii_data : layout.string.other_data);
   // An instance of a subclass of str keeps its characters elsewhere.
   return (state & kCompact) != 0 || read<Memory>(found.data, found.data);
-}
-
-inline int64_t instruction_offset(const Layout& layout, const RawFrame& frame) {
-  const int64_t counted = static_cast<int32_t>(frame.instruction);
-  if (layout.line_format == LineFormat::kSteps) return counted;
-  if (layout.line_format == LineFormat::kRanges) return counted * kInstructionBytes;
-  return static_cast<int64_t>(frame.instruction - frame.code - layout.code.size);
 }
 
 // Nothing where the frame does not lead to a sound code object.
@@ -77,18 +72,22 @@ template <class Memory>
 std::optional<Code> code_of(const Runtime& runtime, const RawFrame& frame) {
   constexpr uint64_t kLongestLineTable = 16U << 20;  // instructions beyond it have no line
   const Layout& layout = runtime.layout;
-  Code code{.offset = instruction_offset(layout, frame)};
+  Code code;
   uintptr_t type = 0;
   uintptr_t table = 0;
   uint64_t table_bytes = 0;
-  if (!read<Memory>(type, frame.code + kObjectType) || type != runtime.code_type ||
-      !find_characters<Memory>(code.file, layout.string, frame.code + layout.code.file) ||
-      !find_characters<Memory>(code.function, layout.string, frame.code + layout.code.name) ||
-      !read<Memory>(table, frame.code + layout.code.lines) || !read<Memory>(table_bytes, table + kObjectLength) ||
+  if (!read<Memory>(type, frame.code + layout.object.type) || type != runtime.code_type ||
+      !find_characters<Memory>(code.file, layout, frame.code + layout.code.file) ||
+      !find_characters<Memory>(code.function, layout, frame.code + layout.code.name) ||
+      !read<Memory>(table, frame.code + layout.code.lines) ||
+      !read<Memory>(table_bytes, table + layout.object.length) ||
       !read<Memory>(code.first_line, frame.code + layout.code.first_line)) {
     return std::nullopt;
   }
-  code.line_table = table + kBytesData;
+  const std::optional<int64_t> offset = instruction_offset<Memory>(layout, frame);
+  if (!offset) return std::nullopt;
+  code.offset = *offset;
+  code.line_table = table + layout.object.bytes_data;
   code.line_table_bytes = std::min(table_bytes, kLongestLineTable);
   if (layout.code.first_traceable != kAbsent) {
     int32_t first_traceable = 0;

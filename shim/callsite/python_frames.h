@@ -12,7 +12,7 @@
 
 namespace ncclguard::callsite::python {
 
-// The calling thread's frames, and all that they refer to, cannot change while it is in the shim.
+// The calling thread's frames, and the code objects that they keep alive, cannot change while it is in the shim.
 struct OwnMemory {
   static constexpr bool kMayTear = false;
   static bool read(void* to, uintptr_t from, size_t bytes) {
@@ -38,6 +38,7 @@ struct RawFrame {
   uintptr_t code = 0;
   uintptr_t instruction = 0;  // see FrameLayout
   uint32_t version = 0;       // tells apart the code objects that have had this address; 0 where nothing does
+  uint32_t copy = 0;          // see FrameLayout; 0 is the code object's own bytecode
 };
 
 enum class Walk { kWhole, kCut, kBroken };
@@ -51,7 +52,8 @@ Walk walk(const Layout& layout, uintptr_t thread, size_t limit, Visit visit) {
     return Walk::kBroken;
   }
   const bool counts_instructions = layout.line_format != LineFormat::kLocations;
-  // At most every other frame marks an entry, so more steps than this mean that a torn read made a cycle.
+  // At most every other frame marks an entry, and from 3.15 on one more marks the stack's base. More steps than this
+  // mean that a torn read made a cycle.
   for (size_t steps = 2 * limit + 2; frame != 0; --steps) {
     if (Memory::kMayTear && steps == 0) return Walk::kBroken;
     uint8_t owner = 0;
@@ -63,6 +65,7 @@ Walk walk(const Layout& layout, uintptr_t thread, size_t limit, Visit visit) {
           !read<Memory>(raw.instruction, frame + layout.frame.instruction)) {
         return Walk::kBroken;
       }
+      if (layout.frame.copy != kAbsent && !read<Memory>(raw.copy, frame + layout.frame.copy)) return Walk::kBroken;
       if (layout.minor >= kFirstWithReferenceFlags) raw.code &= ~kReferenceFlags;
       if (counts_instructions) raw.instruction = static_cast<uint32_t>(raw.instruction);
       if (layout.code.version == kAbsent) {

@@ -1,5 +1,5 @@
-// Where CPython keeps what a stack walk needs, on 64-bit builds with a GIL. A minor version's layout is frozen with
-// its first release candidate. The numbers are offsetof() over each version's own headers.
+// Where CPython keeps what a stack walk needs, on 64-bit builds. A minor version's layout is frozen with its first
+// release candidate. The numbers are offsetof() over each version's own headers.
 #pragma once
 
 #include <array>
@@ -11,14 +11,6 @@ namespace ncclguard::callsite::python {
 // Offset 0 is a real one for some fields, so a field that a version lacks reads kAbsent.
 inline constexpr uint16_t kAbsent = UINT16_MAX;
 
-inline constexpr size_t kObjectType = 8;
-inline constexpr size_t kObjectLength = 16;  // of a str or bytes
-inline constexpr size_t kTypeName = 24;
-inline constexpr size_t kTypeBasicSize = 32;
-inline constexpr size_t kTypeDealloc = 48;
-inline constexpr size_t kBytesData = 32;
-inline constexpr size_t kStringState = 32;
-
 // The start of a PyThreadState in every version.
 struct ThreadLinks {
   uintptr_t previous;
@@ -27,6 +19,20 @@ struct ThreadLinks {
 };
 
 enum class LineFormat : uint8_t { kSteps, kRanges, kLocations };  // 3.9; 3.10; 3.11 and later
+
+struct ObjectLayout {
+  uint16_t type;
+  uint16_t length;  // of a str or bytes; from 3.11 on also of a code object, in instructions
+  uint16_t type_name;
+  uint16_t type_basic_size;
+  uint16_t type_dealloc;
+  uint16_t bytes_data;
+  uint16_t string_state;
+};
+
+// A free-threaded build's object header also holds the owning thread, a lock and a second reference count.
+inline constexpr ObjectLayout kGil{8, 16, 24, 32, 48, 32, 32};
+inline constexpr ObjectLayout kNoGil{24, 32, 40, 48, 64, 48, 48};
 
 struct ThreadLayout {
   uint16_t frame;
@@ -37,8 +43,9 @@ struct ThreadLayout {
 struct FrameLayout {
   uint16_t previous;
   uint16_t code;
-  uint16_t instruction;  // a pointer into the code object; before 3.11 an int that counts from the first instruction
+  uint16_t instruction;  // a pointer into the bytecode; before 3.11 an int that counts from the first instruction
   uint16_t owner;
+  uint16_t copy = kAbsent;  // which of CodeLayout::copies the instruction is in
 };
 
 struct CodeLayout {
@@ -49,15 +56,18 @@ struct CodeLayout {
   uint16_t lines;
   uint16_t first_traceable;
   uint16_t version;
+  uint16_t copies = kAbsent;  // leads to an array of pointers to the threads' own copies of the bytecode
 };
 
 struct StringLayout {
   uint16_t ascii_data;
   uint16_t other_data;
+  uint16_t width_shift = 2;  // the state has three bits of width here, then the bits for compact and for ASCII
 };
 
 struct Layout {
   int minor;
+  ObjectLayout object;
   LineFormat line_format;
   ThreadLayout thread;
   FrameLayout frame;
@@ -66,20 +76,26 @@ struct Layout {
 };
 
 // clang-format off
-inline constexpr std::array<Layout, 6> kLayouts{{
-    {9,  LineFormat::kSteps,     {24, kAbsent, 176}, {24, 32, 104, kAbsent}, {176, 104, 112, 40, 120, kAbsent, kAbsent}, {48, 72}},
-    {10, LineFormat::kRanges,    {24, kAbsent, 176}, {24, 32, 96, kAbsent},  {176, 104, 112, 40, 120, kAbsent, kAbsent}, {48, 72}},
-    {11, LineFormat::kLocations, {56, 8, 152},       {48, 32, 56, kAbsent},  {184, 112, 120, 72, 136, 168, kAbsent},     {48, 72}},
-    {12, LineFormat::kLocations, {56, 0, 136},       {8, 0, 56, 70},         {192, 112, 120, 68, 136, 176, 92},          {40, 56}},
-    {13, LineFormat::kLocations, {72, kAbsent, 152}, {8, 0, 56, 70},         {200, 112, 120, 68, 136, 184, 92},          {40, 56}},
-    {14, LineFormat::kLocations, {72, kAbsent, 152}, {8, 0, 56, 74},         {208, 112, 120, 68, 136, 192, 92},          {40, 56}},
+inline constexpr std::array<Layout, 10> kLayouts{{
+    {9,  kGil,   LineFormat::kSteps,     {24, kAbsent, 176}, {24, 32, 104, kAbsent}, {176, 104, 112, 40, 120, kAbsent, kAbsent}, {48, 72}},
+    {10, kGil,   LineFormat::kRanges,    {24, kAbsent, 176}, {24, 32, 96, kAbsent},  {176, 104, 112, 40, 120, kAbsent, kAbsent}, {48, 72}},
+    {11, kGil,   LineFormat::kLocations, {56, 8, 152},       {48, 32, 56, kAbsent},  {184, 112, 120, 72, 136, 168, kAbsent},     {48, 72}},
+    {12, kGil,   LineFormat::kLocations, {56, 0, 136},       {8, 0, 56, 70},         {192, 112, 120, 68, 136, 176, 92},          {40, 56}},
+    {13, kGil,   LineFormat::kLocations, {72, kAbsent, 152}, {8, 0, 56, 70},         {200, 112, 120, 68, 136, 184, 92},          {40, 56}},
+    {14, kGil,   LineFormat::kLocations, {72, kAbsent, 152}, {8, 0, 56, 74},         {208, 112, 120, 68, 136, 192, 92},          {40, 56}},
+    {15, kGil,   LineFormat::kLocations, {72, kAbsent, 176}, {8, 0, 56, 74},         {208, 112, 120, 68, 136, 192, 92},          {40, 56}},
+    {13, kNoGil, LineFormat::kLocations, {72, kAbsent, 152}, {8, 0, 56, 70},         {216, 128, 136, 84, 152, 200, 108},         {56, 72}},
+    {14, kNoGil, LineFormat::kLocations, {72, kAbsent, 152}, {8, 0, 56, 78, 72},     {232, 128, 136, 84, 152, 208, 108, 224},    {56, 72, 8}},
+    {15, kNoGil, LineFormat::kLocations, {72, kAbsent, 176}, {8, 0, 56, 78, 72},     {232, 128, 136, 84, 152, 208, 108, 224},    {56, 72, 8}},
 }};
 // clang-format on
 
 // Frames with this owner or a higher one mark an entry into the interpreter, and run no Python code.
 inline constexpr uint8_t kFirstEntryOwner = 3;
-// 3.14 keeps flags in the low bits of a frame's reference to its code.
+// From 3.14 on, a frame's reference to its code has flags in its low bits.
 inline constexpr int kFirstWithReferenceFlags = 14;
 inline constexpr uintptr_t kReferenceFlags = 3;
+// The array of a code object's copies starts with its length.
+inline constexpr size_t kFirstCopy = 8;
 
 }  // namespace ncclguard::callsite::python

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <cstdio>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -22,30 +23,32 @@ void count_and_free(void* code) {
 }
 
 Destructor& code_destructor(const Runtime& runtime) {
-  return *reinterpret_cast<Destructor*>(runtime.code_type + kTypeDealloc);
+  return *reinterpret_cast<Destructor*>(runtime.code_type + runtime.layout.object.type_dealloc);
 }
 
-const Layout* layout_for(const char* version) {
+// Free-threaded and reference-tracing builds have a longer object header, which moves these fields. The name is
+// followed only once the size has shown that it is a pointer.
+bool has_layout(uintptr_t code_type, const Layout& layout) {
+  return peek<size_t>(code_type + layout.object.type_basic_size) == layout.code.size &&
+         std::string_view(peek<const char*>(code_type + layout.object.type_name)) == "code";
+}
+
+std::optional<size_t> find_layout(const char* version, uintptr_t code_type) {
   int minor = 0;
   char stage = 0;
-  if (std::sscanf(version, "3.%d.%*d%c", &minor, &stage) != 2 || stage == 'a' || stage == 'b') return nullptr;
-  for (const Layout& layout : kLayouts) {
-    if (layout.minor == minor) return &layout;
+  if (std::sscanf(version, "3.%d.%*d%c", &minor, &stage) != 2 || stage == 'a' || stage == 'b') return std::nullopt;
+  for (size_t index = 0; index < kLayouts.size(); ++index) {
+    if (kLayouts[index].minor == minor && has_layout(code_type, kLayouts[index])) return index;
   }
-  return nullptr;
-}
-
-// Free-threaded and reference-tracing builds have a longer object header, which moves these fields.
-bool has_layout(uintptr_t code_type, const Layout& layout) {
-  return peek<size_t>(code_type + kTypeBasicSize) == layout.code.size &&
-         std::string_view(peek<const char*>(code_type + kTypeName)) == "code";
+  return std::nullopt;
 }
 
 bool bind_runtime(Runtime& runtime, void* library, const char* version) {
-  const Layout* layout = layout_for(version);
   runtime.code_type = reinterpret_cast<uintptr_t>(find_symbol(library, "PyCode_Type"));
-  if (layout == nullptr || runtime.code_type == 0 || !has_layout(runtime.code_type, *layout)) return false;
-  runtime.layout = *layout;
+  const std::optional<size_t> index = runtime.code_type == 0 ? std::nullopt : find_layout(version, runtime.code_type);
+  if (!index) return false;
+  runtime.layout_index = *index;
+  runtime.layout = kLayouts[*index];
   return bind(runtime.is_initialized, library, "Py_IsInitialized") &&
          bind(runtime.own_thread, library, "PyGILState_GetThisThreadState") &&
          bind(runtime.main_interpreter, library, "PyInterpreterState_Main") &&
@@ -64,7 +67,7 @@ bool look_for_runtime() {
   if (!bind_runtime(runtime, library, version())) {
     const std::string_view text = version();
     options::warn("cannot read the frames of this build of Python " + std::string(text.substr(0, text.find(' '))) +
-                  " (3.9 to 3.14 with the GIL are known); call sites will be native stacks");
+                  " (3.9 to 3.15 are known); call sites will be native stacks");
     return true;
   }
   if (runtime.layout.code.version == kAbsent) {

@@ -19,6 +19,7 @@ T peek(uintptr_t address) {
 }
 
 struct Runtime {
+  size_t layout_index;  // in kLayouts
   Layout layout;
   uintptr_t code_type;
   int (*is_initialized)();  // false again from the moment that the interpreter starts to free other threads' frames

@@ -95,15 +95,15 @@ Site intern_stack(std::span<const Position> outermost_first, Site caller) {
   return site;
 }
 
-// One copy for each version, so that the walk's offsets are constants.
-template <size_t kVersion>
+// One copy for each layout, so that the walk's offsets are constants.
+template <size_t kIndex>
 Site own_site_in(const Runtime& runtime, uintptr_t thread, Site caller) {
-  if constexpr (kVersion + 1 < kLayouts.size()) {
-    if (runtime.layout.minor != kLayouts[kVersion].minor) return own_site_in<kVersion + 1>(runtime, thread, caller);
+  if constexpr (kIndex + 1 < kLayouts.size()) {
+    if (runtime.layout_index != kIndex) return own_site_in<kIndex + 1>(runtime, thread, caller);
   }
   Identity identity = empty_stack(runtime, caller);
   bool any = false;
-  const Walk walked = walk<OwnMemory>(kLayouts[kVersion], thread, kMaxDepth, [&](const RawFrame& frame) {
+  const Walk walked = walk<OwnMemory>(kLayouts[kIndex], thread, kMaxDepth, [&](const RawFrame& frame) {
     identity.add(frame);
     any = true;
   });

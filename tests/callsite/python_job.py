@@ -1,8 +1,12 @@
-"""python_job.py PROBE CASE: launches through the probe, naming each launch by the stack that Python itself sees."""
+"""python_job.py PROBE CASE: launches through the probe, naming each launch by the stack that Python itself sees.
+
+"thread:CASE" runs the case on a new thread, which a free-threaded build gives its own copies of the bytecode.
+"""
 
 import asyncio
 import ctypes
 import functools
+import gc
 import json
 import os
 import queue
@@ -37,6 +41,12 @@ def define(source, file, **names):
     return namespace
 
 
+def on_thread(function, *arguments):
+    thread = threading.Thread(target=function, args=arguments)
+    thread.start()
+    thread.join()
+
+
 def shapes():
     def generator():
         launch()
@@ -54,6 +64,10 @@ def shapes():
         def __getitem__(self, _):
             launch()
 
+        def __iter__(self):
+            launch()
+            return iter([0])
+
     class Name(str):
         pass
 
@@ -62,6 +76,7 @@ def shapes():
         list(generator())
         [launch() for _ in range(1)]
         Layer()[0]
+        list(launch() for _ in Layer())
         sorted([0], key=lambda _: launch())
         functools.partial(launch)()
         try:
@@ -69,9 +84,7 @@ def shapes():
         except ValueError:
             launch()
     asyncio.run(coroutine())
-    thread = threading.Thread(target=launch)
-    thread.start()
-    thread.join()
+    on_thread(launch)
     define("x = (\n1,\n" + "\n" * 70000 + "launch(\n),\n2)\nlaunch()\n" + "x = 1\n" * 3000 + "launch()", "long.py")
     define("while launch():\n" + "\n" * 300 + " pass\nlaunch()", "backwards.py")
     for file in ("caf\xe9.py", "\u8bad\u7ec3.py", "\U0001f680.py", os.fsdecode(b"\xff.py"), Name("subclass.py")):
@@ -86,7 +99,76 @@ def reused_addresses():
         addresses.add(id(code))
         exec(code, {"launch": launch})
         del code
+        if step % 100 == 0:
+            gc.collect()  # nothing else frees code in a free-threaded build
     assert len(addresses) < 1000
+
+
+def moving_generators():
+    """A throw puts the outer generator on the stack as it is, still in the bytecode of the thread that last ran it."""
+
+    def inner():
+        while True:
+            try:
+                yield launch()
+            except ValueError:
+                launch()
+
+    def outer():
+        yield from inner()
+
+    generator = outer()
+    for _ in range(10):
+        on_thread(next, generator)
+        generator.throw(ValueError)
+        next(generator)
+        on_thread(generator.throw, ValueError)
+
+
+def crowd():
+    """Threads launch at once from code that is new to all of them, while old code is freed and their stacks are read.
+
+    There are enough of them for each code object's array of bytecode copies to be replaced twice.
+    """
+    count, rounds = 40, 50
+    namespaces = []
+
+    def renew():
+        line = len(namespaces) % 10 + 1
+        source = "\n" * (line - 1) + "def shared(depth): return shared(depth - 1) if depth else launch()"
+        namespaces[:] = [None] * len(namespaces) + [define(source, f"{line}.py")]
+        if line == 1:
+            probe.probe_threads()  # this one is sure to find the workers
+            gc.collect()
+            sys._clear_internal_caches()  # frees the copies of threads that have ended
+
+    def work():  # [work]
+        for _ in range(rounds // 2):
+            barrier.wait()
+            for depth in range(3):
+                namespaces[-1]["shared"](depth)
+
+    assert not sys._is_gil_enabled()
+    barrier = threading.Barrier(count, renew)
+    launch()
+    for _ in range(2):
+        workers = [threading.Thread(target=work) for _ in range(count)]
+        for worker in workers:
+            worker.start()
+        for _ in range(15):
+            probe.probe_threads()
+        for worker in workers:
+            worker.join()
+        renew()
+
+
+def other_version():
+    """The interpreter claims to be the version in the next argument."""
+    ctypes.pythonapi.Py_GetVersion.restype = ctypes.c_void_p
+    claim = f"{sys.argv[3]} (main)\0".encode()
+    ctypes.memmove(ctypes.pythonapi.Py_GetVersion(), claim, len(claim))
+    launch()
+    launch()
 
 
 def deep():
@@ -115,9 +197,7 @@ def packages():
     kernel = functools.partial(generated, functools.partial(torch, functools.partial(probe_launch, b"", 0)))
     library(kernel)  # [job]
     for outermost in (functools.partial(library, kernel), kernel):
-        thread = threading.Thread(target=command, args=(outermost,))
-        thread.start()
-        thread.join()
+        on_thread(command, outermost)
 
 
 def autograd():
@@ -169,5 +249,9 @@ def cost():
     sys.exit()
 
 
-globals()[sys.argv[2]]()
+where, _, case = sys.argv[2].rpartition(":")
+if where:
+    on_thread(globals()[case])
+else:
+    globals()[case]()
 os.kill(os.getpid(), signal.SIGKILL)

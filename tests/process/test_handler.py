@@ -9,6 +9,7 @@ import pytest
 
 from harness import READER, ROOT, SHIM, wait_until
 from harness.dossier import ABORTED, STEPS, folders, only_folder, script, state_records, summary
+from harness.sites import interpreter
 
 
 def has_ended(pid):
@@ -100,7 +101,8 @@ def test_a_callback_that_hangs_costs_the_time_out(run):
     assert run(STEPS, "arm", "stuck_callback", "abort", env={"NCCLGUARD_HANDLER_TIMEOUT": 1}).statuses == ABORTED
 
 
-def test_a_python_callback_is_not_called_once_the_interpreter_is_gone(run):
+@pytest.mark.parametrize("version", [None, "3.15", "3.13t", "3.14t", "3.15t"])
+def test_a_python_callback_is_not_called_once_the_interpreter_is_gone(run, version):
     code = """if True:
         import ctypes
         process = ctypes.CDLL(None)
@@ -108,7 +110,7 @@ def test_a_python_callback_is_not_called_once_the_interpreter_is_gone(run):
         process.ncclguard_set_callback(callback, None)
         process.ncclguard_write_dossier()
         process.on_exit(process.abort, None)"""
-    job = run(sys.executable, "-c", code)
+    job = run(interpreter(version) if version else sys.executable, "-c", code)
     assert job.statuses == ABORTED
     assert "SIGSEGV" not in job.stderr + summary(job.dossiers)
 

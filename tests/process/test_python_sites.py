@@ -13,8 +13,15 @@ from harness import BUILD, ROOT, marked
 from harness.sites import PROBE, Frame, interpreter, is_usable, launches
 
 JOB = "tests/callsite/python_job.py"
-VERSIONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]
+FREE_THREADED = ["3.13t", "3.14t", "3.15t"]
+VERSIONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.15", *FREE_THREADED]
 each_version = pytest.mark.parametrize("version", VERSIONS)
+each_free_threaded = pytest.mark.parametrize("version", FREE_THREADED)
+# In a free-threaded build, only the main thread runs the bytecode that is inside the code object.
+each_version_and_thread = pytest.mark.parametrize(
+    ("version", "where"),
+    [*((version, "") for version in VERSIONS), *((version, "thread:") for version in FREE_THREADED)],
+)
 
 
 @pytest.fixture
@@ -39,9 +46,9 @@ def assert_as_python_saw(sites, at_least):
         assert site.note == ""
 
 
-@each_version
-def test_every_frame_is_as_python_sees_it(play, version):
-    assert_as_python_saw(launches(play(interpreter(version), "shapes")), 900)
+@each_version_and_thread
+def test_every_frame_is_as_python_sees_it(play, version, where):
+    assert_as_python_saw(launches(play(interpreter(version), f"{where}shapes")), 900)
 
 
 def test_an_interpreter_linked_statically(play):
@@ -53,18 +60,44 @@ def test_an_interpreter_linked_statically(play):
     assert_as_python_saw(launches(play(python, "shapes")), 900)
 
 
-@each_version
-def test_code_at_a_reused_address_gets_its_own_line(play, version):
-    assert_as_python_saw(launches(play(interpreter(version), "reused_addresses")), 2000)
+@each_version_and_thread
+def test_code_at_a_reused_address_gets_its_own_line(play, version, where):
+    assert_as_python_saw(launches(play(interpreter(version), f"{where}reused_addresses")), 2000)
 
 
-@pytest.mark.parametrize("version", ["3.8", "3.13t"])
-def test_other_interpreters_get_native_stacks_and_one_warning(play, version):
-    job = play(interpreter(version), "shapes", quiet=False)
+@each_free_threaded
+def test_a_generator_keeps_its_lines_as_it_moves_between_threads(play, version):
+    assert_as_python_saw(launches(play(interpreter(version), "moving_generators")), 60)
+
+
+@each_free_threaded
+def test_many_threads_launch_at_once_while_their_stacks_are_read(play, version):
+    sites = launches(play(interpreter(version), "crowd"))
+    assert_as_python_saw([site for site in sites if site.name.startswith("[")], 6001)
+    read = [frame for site in sites if not site.name.startswith("[") for frame in site.frames]
+    assert any(frame.function == "work" for frame in read)
+    for frame in read:
+        assert frame.function != "shared" or frame.file == f"{frame.line}.py"
+        assert frame.function != "work" or line("work") <= frame.line <= line("work") + 4
+
+
+def assert_native_with_one_warning(job, version):
     (warning,) = job.stderr.splitlines()
-    assert f"Python {version.rstrip('t')}." in warning and "native stacks" in warning
+    assert f"Python {version}" in warning and "native stacks" in warning
     functions = [frame.function for frame in launches(job)[-1].frames]
     assert "__cudaProbeLaunch" in functions and "launch" not in functions
+
+
+def test_an_older_python_gets_native_stacks_and_one_warning(play):
+    assert_native_with_one_warning(play(interpreter("3.8"), "shapes", quiet=False), "3.8.")
+
+
+@pytest.mark.parametrize(
+    ("version", "claim"),
+    [("3.15", "3.16.0"), ("3.14t", "3.16.0"), ("3.15", "4.15.0"), ("3.15", "3.15.0b1"), ("3.13t", "3.12.0")],
+)
+def test_a_newer_or_unknown_build_gets_native_stacks_and_one_warning(play, version, claim):
+    assert_native_with_one_warning(play(interpreter(version), "other_version", claim, quiet=False), claim)
 
 
 def test_a_deep_stack_keeps_its_inner_frames_and_says_so(play):
@@ -90,10 +123,10 @@ def test_the_site_is_the_jobs_own_frame_else_a_packages(play):
     assert framework.chosen.file.endswith("/torch/nn/functional.py")
 
 
-@each_version
+@each_version_and_thread
 @pytest.mark.parametrize("engine", [[], [BUILD / "tests/engine/libtorch_cpu.so"]], ids=["unnumbered", "numbered"])
-def test_an_autograd_thread_gets_the_pending_backward_call(play, version, engine):
-    sites = launches(play(interpreter(version), "autograd", *engine))
+def test_an_autograd_thread_gets_the_pending_backward_call(play, version, where, engine):
+    sites = launches(play(interpreter(version), f"{where}autograd", *engine))
     assert {site.name for site in sites} == {"first", "second", "not autograd", "ambiguous"}
     for site in sites:
         if site.name in ("first", "second"):
@@ -132,15 +165,25 @@ def test_a_source_file_that_changed_since_is_not_quoted(run, tmp_path):
 
 
 CRASHER = """\
-import ctypes, faulthandler, os
+import ctypes, faulthandler, os, threading
 cuda = ctypes.CDLL("libcudart.so.13")
 memory = ctypes.c_void_p()
 cuda.cudaMalloc(ctypes.byref(memory), ctypes.c_size_t(4))
 cuda.cudaMemsetAsync(memory, 0, ctypes.c_size_t(4), None)
 def étape():
     {}
-étape()
+{}
 """
+
+
+def assert_crash_names_its_line(run, script, version, crash, number, call="étape()"):
+    script.write_text(CRASHER.format(crash, call))
+    job = run(interpreter(version), script, env={"PYTHONPATH": None})
+    assert job.statuses == [-number]
+    assert f"from {script}:7 in étape" in job.stderr
+    report = job.report()
+    assert report.kind == "host_crash"
+    assert re.search(rf"crashed +\S*crasher.py:7 in étape:  {re.escape(crash)}", report.text)
 
 
 @each_version
@@ -158,11 +201,10 @@ def étape():
     ids=["abort", "segv", "faulthandler"],
 )
 def test_a_host_crash_names_the_python_line(run, tmp_path, version, crash, number):
-    script = tmp_path / "crasher.py"
-    script.write_text(CRASHER.format(crash))
-    job = run(interpreter(version), script, env={"PYTHONPATH": None})
-    assert job.statuses == [-number]
-    assert f"from {script}:7 in étape" in job.stderr
-    report = job.report()
-    assert report.kind == "host_crash"
-    assert re.search(rf"crashed +\S*crasher.py:7 in étape:  {re.escape(crash)}", report.text)
+    assert_crash_names_its_line(run, tmp_path / "crasher.py", version, crash, number)
+
+
+@each_free_threaded
+def test_a_host_crash_on_another_thread_names_the_python_line(run, tmp_path, version):
+    call = "thread = threading.Thread(target=étape); thread.start(); thread.join()"
+    assert_crash_names_its_line(run, tmp_path / "crasher.py", version, "ctypes.string_at(8)", signal.SIGSEGV, call)
