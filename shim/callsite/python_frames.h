@@ -41,6 +41,17 @@ struct RawFrame {
   uint32_t copy = 0;          // see FrameLayout; 0 is the code object's own bytecode
 };
 
+// From 3.13 on, a frame of the interpreter's own lies under a specialised call of __init__. Its code has no version,
+// which would keep the whole stack out of the cache. That code never starts, so it is in no site and any number serves.
+template <class Memory>
+[[gnu::cold, gnu::noinline]] uint32_t stand_in_version(const Layout& layout, uintptr_t code) {
+  int32_t first_traceable = 0;
+  int64_t instructions = 0;
+  const bool never_starts = read<Memory>(first_traceable, code + layout.code.first_traceable) &&
+                            read<Memory>(instructions, code + layout.object.length) && first_traceable >= instructions;
+  return never_starts ? 1 : 0;
+}
+
 enum class Walk { kWhole, kCut, kBroken };
 
 // Calls `visit` for each frame of the thread that runs Python code, innermost first, `limit` times at most.
@@ -72,6 +83,8 @@ Walk walk(const Layout& layout, uintptr_t thread, size_t limit, Visit visit) {
         raw.version = codes_freed_at(raw.code).load(std::memory_order_acquire) + 1;
       } else if (!read<Memory>(raw.version, raw.code + layout.code.version)) {
         return Walk::kBroken;
+      } else if (raw.version == 0) [[unlikely]] {
+        raw.version = stand_in_version<Memory>(layout, raw.code);
       }
       visit(raw);
     }
