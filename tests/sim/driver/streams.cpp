@@ -1,5 +1,6 @@
-// Streams, their order against the legacy stream, and stream memory operations.
+// Streams, their order against the legacy stream, stream memory operations and host functions.
 #include <map>
+#include <span>
 
 #include "driver/api.h"
 #include "driver/capture.h"
@@ -46,6 +47,21 @@ void write_value(CUstream handle, CUdeviceptr address, Word value, unsigned flag
   auto* word = reinterpret_cast<Word*>(address);
   submit(stream, {[=](Execution& execution) {
            if (execution.access(word, sizeof(Word))) __atomic_store_n(word, value, __ATOMIC_RELEASE);
+         }});
+}
+
+template <class Word>
+void wait_for_value(CUstream handle, CUdeviceptr address, Word value, unsigned flags) {
+  StreamPtr stream = usable_stream(handle);
+  require(memory::find(address));
+  require(flags == CU_STREAM_WAIT_VALUE_GEQ || flags == CU_STREAM_WAIT_VALUE_EQ, CUDA_ERROR_NOT_SUPPORTED);
+  auto* word = reinterpret_cast<Word*>(address);
+  submit(stream, {[=](Execution& execution) {
+           while (!execution.frozen() && execution.access(word, sizeof *word)) {
+             const auto ahead = static_cast<std::make_signed_t<Word>>(__atomic_load_n(word, __ATOMIC_ACQUIRE) - value);
+             if (ahead == 0 || (ahead > 0 && flags == CU_STREAM_WAIT_VALUE_GEQ)) return;
+             std::this_thread::sleep_for(kValuePollPeriod);
+           }
          }});
 }
 
@@ -129,17 +145,26 @@ void api::stream_write64(CUstream handle, CUdeviceptr address, cuuint64_t value,
 }
 
 void api::stream_wait32(CUstream handle, CUdeviceptr address, cuuint32_t value, unsigned flags) {
-  StreamPtr stream = usable_stream(handle);
-  require(memory::find(address));
-  require(flags == CU_STREAM_WAIT_VALUE_GEQ || flags == CU_STREAM_WAIT_VALUE_EQ, CUDA_ERROR_NOT_SUPPORTED);
-  auto* word = reinterpret_cast<cuuint32_t*>(address);
-  submit(stream, {[=](Execution& execution) {
-           while (!execution.frozen() && execution.access(word, sizeof *word)) {
-             const auto ahead = static_cast<int32_t>(__atomic_load_n(word, __ATOMIC_ACQUIRE) - value);
-             if (ahead == 0 || (ahead > 0 && flags == CU_STREAM_WAIT_VALUE_GEQ)) return;
-             std::this_thread::sleep_for(kValuePollPeriod);
-           }
-         }});
+  wait_for_value(handle, address, value, flags);
+}
+
+void api::stream_wait64(CUstream handle, CUdeviceptr address, cuuint64_t value, unsigned flags) {
+  wait_for_value(handle, address, value, flags);
+}
+
+void api::stream_batch(CUstream handle, unsigned count, CUstreamBatchMemOpParams* operations, unsigned) {
+  for (const CUstreamBatchMemOpParams& each : std::span(operations, count)) {
+    if (each.operation == CU_STREAM_MEM_OP_WAIT_VALUE_32) {
+      wait_for_value(handle, each.waitValue.address, each.waitValue.value, each.waitValue.flags);
+    } else {
+      require(each.operation == CU_STREAM_MEM_OP_WRITE_VALUE_32, CUDA_ERROR_NOT_SUPPORTED);
+      write_value(handle, each.writeValue.address, each.writeValue.value, each.writeValue.flags);
+    }
+  }
+}
+
+void api::launch_host_function(CUstream handle, CUhostFn function, void* argument) {
+  submit(usable_stream(handle), {[=](Execution&) { function(argument); }});
 }
 
 }  // namespace sim

@@ -91,3 +91,27 @@ ncclResult_t ncclRecv(void* output, size_t count, ncclDataType_t type, int peer,
                       cudaStream_t stream) {
   return enqueue(__func__, communicator, {Function::kRecv, nullptr, output, count, type, ncclSum, peer, stream});
 }
+
+// From NCCL 2.31 on, a collective can take a configuration as a last argument. It changes nothing here.
+#define WITH_CONFIG(name) extern "C" [[gnu::alias(#name)]] decltype(name) configured_##name __asm__(#name "Config");
+WITH_CONFIG(ncclAllReduce)
+WITH_CONFIG(ncclReduce)
+WITH_CONFIG(ncclReduceScatter)
+WITH_CONFIG(ncclAllGather)
+WITH_CONFIG(ncclBroadcast)
+WITH_CONFIG(ncclAlltoAll)
+WITH_CONFIG(ncclGather)
+WITH_CONFIG(ncclScatter)
+
+// From NCCL 2.29 on. A window is its buffer's address, so only a rank's own can be written. Nothing is signalled.
+extern "C" ncclResult_t ncclPutSignal(const void* input, size_t count, ncclDataType_t type, int peer,
+                                      ncclWindow_t window, size_t offset, int, int, unsigned, ncclComm_t handle,
+                                      cudaStream_t stream) {
+  return api_call(__func__, [&] {
+    const Communicator communicator = ready_communicator(handle, "PutSignal");
+    if (peer != communicator->rank) fail(ncclInvalidUsage, "PutSignal : another rank's window is not simulated");
+    launch_alone(communicator,
+                 {Function::kSend, input, reinterpret_cast<char*>(window) + offset, count, type, ncclSum, 0, stream});
+    return ncclSuccess;
+  });
+}

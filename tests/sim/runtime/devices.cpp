@@ -95,6 +95,15 @@ const char* cudaGetErrorString(cudaError_t error) {
   return sim::error_words(error) ? sim::error_words(error)->text : "unrecognized error code";
 }
 
+const char* cudaGetErrorName(cudaError_t error) {
+  return sim::error_words(error) ? sim::error_words(error)->name : "unrecognized error code";
+}
+
+cudaError_t cudaRuntimeGetVersion(int* version) {
+  *version = CUDART_VERSION;
+  return cudaSuccess;
+}
+
 cudaError_t cudaDriverGetVersion(int* version) {
   *version = 0;
   return resolver() ? note(DRIVER(cuDriverGetVersion, 2020)(version)) : cudaSuccess;
@@ -135,6 +144,16 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
   return note(DRIVER(cuDeviceGetAttribute, 2000)(value, CUdevice_attribute(attribute), device));
 }
 
+cudaError_t cudaDeviceGetPCIBusId(char* text, int size, int device) {
+  if (cudaError_t error = initialize()) return note(error);
+  return note(DRIVER(cuDeviceGetPCIBusId, 4010)(text, size, device));
+}
+
+cudaError_t cudaDeviceCanAccessPeer(int* can, int, int) {
+  *can = 0;
+  return note(initialize());
+}
+
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   *properties = {};
   if (cudaError_t error = cudaDeviceGetAttribute(&properties->major, cudaDevAttrComputeCapabilityMajor, device)) {
@@ -142,6 +161,11 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   }
   cudaDeviceGetAttribute(&properties->multiProcessorCount, cudaDevAttrMultiProcessorCount, device);
   cudaDeviceGetAttribute(&properties->maxThreadsPerBlock, cudaDevAttrMaxThreadsPerBlock, device);
+  cudaDeviceGetAttribute(&properties->maxThreadsPerMultiProcessor, cudaDevAttrMaxThreadsPerMultiProcessor, device);
+  for (int axis = 0; axis < 3; ++axis) {
+    cudaDeviceGetAttribute(&properties->maxThreadsDim[axis], cudaDeviceAttr(cudaDevAttrMaxBlockDimX + axis), device);
+    cudaDeviceGetAttribute(&properties->maxGridSize[axis], cudaDeviceAttr(cudaDevAttrMaxGridDimX + axis), device);
+  }
   cudaDeviceGetAttribute(&properties->warpSize, cudaDevAttrWarpSize, device);
   cudaDeviceGetAttribute(&properties->pciBusID, cudaDevAttrPciBusId, device);
   DRIVER(cuDeviceGetName, 2000)(properties->name, sizeof properties->name, device);

@@ -64,6 +64,11 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* fu
   return cudaGetFuncBySymbol(&loaded, function);
 }
 
+cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribute, int) {
+  cudaFunction_t loaded = nullptr;
+  return cudaGetFuncBySymbol(&loaded, function);
+}
+
 cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
                              cudaStream_t stream) {
   cudaKernel_t kernel = nullptr;

@@ -32,6 +32,20 @@ cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned flags) {
   return FORWARD(cuMemHostAlloc, 2020, pointer, bytes, flags);
 }
 
+cudaError_t cudaMallocHost(void** pointer, size_t bytes) { return cudaHostAlloc(pointer, bytes, cudaHostAllocDefault); }
+
+// Memory that the driver does not know is no error.
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
+  *attributes = {.type = cudaMemoryTypeUnregistered, .device = cudaInvalidDeviceId};
+  if (cudaError_t error = sim::runtime::bind_context()) return sim::runtime::note(error);
+  const auto ask = DRIVER(cuPointerGetAttribute, 4000);
+  if (ask(&attributes->type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address(pointer)) != CUDA_SUCCESS) return cudaSuccess;
+  ask(&attributes->device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address(pointer));
+  ask(static_cast<void*>(&attributes->devicePointer), CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address(pointer));
+  if (attributes->type == cudaMemoryTypeHost) attributes->hostPointer = attributes->devicePointer;
+  return cudaSuccess;
+}
+
 cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* pointer) {
   return FORWARD(cuIpcGetMemHandle, 4010, reinterpret_cast<CUipcMemHandle*>(handle), address(pointer));
 }

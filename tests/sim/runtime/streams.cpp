@@ -12,6 +12,22 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, i
   return FORWARD(cuStreamCreateWithPriority, 5050, stream, flags, priority);
 }
 
+cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
+  constexpr int kGreatest = -5;
+  if (least) *least = 0;
+  if (greatest) *greatest = kGreatest;
+  return sim::runtime::note(sim::runtime::bind_context());
+}
+
+cudaError_t cudaStreamGetPriority(cudaStream_t stream, int* priority) {
+  return FORWARD(cuStreamGetPriority, 5050, stream, priority);
+}
+
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* argument) {
+  return FORWARD(cuLaunchHostFunc, 10000, stream, function, argument);
+}
+PER_THREAD_TWIN(cudaLaunchHostFunc, _ptsz)
+
 cudaError_t cudaStreamQuery(cudaStream_t stream) { return FORWARD(cuStreamQuery, 2000, stream); }
 PER_THREAD_TWIN(cudaStreamQuery, _ptsz)
 
