@@ -14,10 +14,16 @@ $(OBJ)/shim/%_image.o: shim/progress/embed.S $(OBJ)/shim/%.fatbin
 
 .PRECIOUS: $(OBJ)/shim/%.fatbin
 
-# The allow-list is every hooks/*.exports file, one name to a line.
-$(OBJ)/shim/exports.map: $(wildcard shim/hooks/*.exports)
+# The allow-list, one name to a line: the rows of the hook tables, and the C library's functions and the C API.
+EXPORTS := $(OBJ)/shim/hooks/cuda.exports $(OBJ)/shim/hooks/nccl.exports shim/hooks/process.exports
+$(OBJ)/shim/hooks/%.exports: shim/hooks/%.def shim/part.mk
 	@mkdir -p $(@D)
-	{ echo '{ global:'; sed 's/$$/;/' $^ </dev/null; echo 'local: *; };'; } >$@
+	$(CXX) -E -P -x c++ $(foreach row,HOOK LATER_HOOK RUNTIME_HOOK,'-D$(row)(symbol,...)=symbol') '-DPASS(name)=' \
+	  '-DSTREAM_HOOK(symbol,suffix,...)=symbol symbol##suffix' $< -o $@.words
+	xargs -n 1 <$@.words >$@ && rm $@.words
+
+$(OBJ)/shim/exports.map: $(EXPORTS)
+	{ echo '{ global:'; sed 's/$$/;/' $^; echo 'local: *; };'; } >$@
 
 $(SHIM): $(SHIM_OBJECTS) $(OBJ)/shim/exports.map
 	@mkdir -p $(@D)

@@ -50,6 +50,11 @@ class Communicator {
   std::atomic<int> async_error{0};
   std::atomic<uint64_t> splits{0};
 
+  // See copy_engines.h.
+  int cta_policy = 0;  // set before any other thread knows the communicator
+  std::atomic<bool> zero_ctas_forced{false};
+  std::atomic<bool> has_windows{false};
+
   // Only inside `update`.
   std::unordered_map<int64_t, uint64_t> transfers;  // by peer and direction
   struct Unlaunched {

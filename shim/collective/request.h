@@ -9,6 +9,18 @@
 
 namespace ncclguard::collective {
 
+// The start of NCCL 2.31's ncclCollConfig_t, which only ever grows at its end.
+struct CollectiveConfig {
+  size_t size;
+  unsigned magic;
+  unsigned version;
+  void* extensions;
+  int cta_limits[4];
+  const char* algorithms;
+  int forces_algorithms;
+  int cta_policy;
+};
+
 struct Request {
   format::Operation operation;
   const void* input = nullptr;
@@ -19,6 +31,7 @@ struct Request {
   int peer = -1;  // or root
   void* communicator = nullptr;
   CUstream stream = nullptr;
+  const CollectiveConfig* config = nullptr;
 };
 
 struct Range {

@@ -26,6 +26,7 @@ bool Canaries::as_dependents() const {
 // programmatic dependent of NCCL's own kernel does not. On registered memory NCCL's kernels may be such dependents of
 // each other, which the opening kernel would undo.
 Skip Canaries::obstacle(const Member& member) const {
+  if (member.on_copy_engines) return Skip::kCopyEngine;
   if (!member.communicator->blocking) return Skip::kNonBlocking;
   if (station_ == nullptr || (target_.stream == nullptr && !target_.capturing)) return Skip::kNoKernels;
   const bool single = target_.context->single_connection();
@@ -53,7 +54,10 @@ void Canaries::plan(Member& member, std::span<const Member> group) {
 
 void Canaries::open(std::span<const Member> group, bool leads) {
   // A marker between the opening kernel and NCCL's would charge a fault in the former to the job's previous kernel.
-  if (target_.capture != nullptr && members_[0]->communicator->blocking) target_.capture->before_kernel(target_.handle);
+  if (target_.capture != nullptr && members_[0]->communicator->blocking &&
+      !std::all_of(members_.begin(), members_.end(), [](const Member* member) { return member->on_copy_engines; })) {
+    target_.capture->before_kernel(target_.handle);
+  }
   if (options::get().canary == format::CanaryMode::kOff) return;
   leads_ = leads;
   station_ = target_.context != nullptr ? station_of(*target_.context) : nullptr;

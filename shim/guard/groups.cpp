@@ -1,5 +1,6 @@
 #include "guard/groups.h"
 
+#include "collective/copy_engines.h"
 #include "collective/ledger.h"
 #include "guard/batch.h"
 #include "guard/breaches.h"
@@ -35,6 +36,7 @@ Member admit(collective::Request& request, const collective::CommunicatorRef& co
                 .buffers = collective::buffers_of(request, self.rank, self.size),
                 .stream = progress::explicit_stream(request.stream, false),
                 .alone = self.size == 1};
+  member.on_copy_engines = collective::runs_on_copy_engines(request, member.buffers, *communicator);
   if (member.buffers.in_place) member.record.flags = format::kInPlace;
 
   const loader::CurrentContext current(context_handle(member));
@@ -45,7 +47,7 @@ Member admit(collective::Request& request, const collective::CommunicatorRef& co
   std::optional<format::Breach> breach;
   if (options::get().canary != format::CanaryMode::kOff && target.context != nullptr) {
     breach = check_extents(member, *target.context);
-    place_in_staging(member, target);
+    if (!member.on_copy_engines) place_in_staging(member, target);
     if (member.staging) point_at_staging(request, member);
   }
   if (!member.captured) {

@@ -29,6 +29,7 @@ struct Member {
   CUstream stream = nullptr;  // explicit
   bool captured = false;
   bool alone = false;  // its communicator has one rank
+  bool on_copy_engines = false;
 
   // Set for each buffer that passed the extent check. The kernels read no other.
   std::optional<progress::Allocation> input_memory;

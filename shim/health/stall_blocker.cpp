@@ -4,6 +4,7 @@
 
 #include "incident/table.h"
 #include "journal/journal.h"
+#include "safe/racy.h"
 
 namespace ncclguard::health {
 namespace {
@@ -27,8 +28,16 @@ const Stream* stream_by_id(uint32_t id) {
   return nullptr;
 }
 
+// A wait with nothing behind it holds nothing up. An idle server may post one long before its next request.
+bool only_waits(const Stream& stream) {
+  return safe::racy([&] {  // the poller may be replacing it, and the next tick looks again
+    return stream.held.kind == format::LaunchKind::kExternalWait && stream.held.ordinal == load(stream.tagged);
+  });
+}
+
 bool is_stuck(const Stream& stream, Nanos cutoff) {
-  return load(stream.id) != 0 && progress(stream) < load(stream.tagged) && load(stream.moved) <= cutoff;
+  return load(stream.id) != 0 && progress(stream) < load(stream.tagged) && load(stream.moved) <= cutoff &&
+         !only_waits(stream);
 }
 
 bool may_wait_long(const Collective& collective) {

@@ -9,33 +9,37 @@ namespace ncclguard::hooks {
 int communicate(Call& call, collective::Request request, const void** input, void** output);
 
 inline int all_reduce(Call& call, const void*& input, void*& output, size_t count, int type, int reduction,
-                      ncclComm_t comm, CUstream stream) {
-  return communicate(call, {format::Operation::kAllReduce, input, output, count, type, reduction, -1, comm, stream},
+                      ncclComm_t comm, CUstream stream, const collective::CollectiveConfig* config = nullptr) {
+  return communicate(call,
+                     {format::Operation::kAllReduce, input, output, count, type, reduction, -1, comm, stream, config},
                      &input, &output);
 }
 
 inline int reduce_scatter(Call& call, const void*& input, void*& output, size_t count, int type, int reduction,
-                          ncclComm_t comm, CUstream stream) {
-  return communicate(call, {format::Operation::kReduceScatter, input, output, count, type, reduction, -1, comm, stream},
-                     &input, &output);
+                          ncclComm_t comm, CUstream stream, const collective::CollectiveConfig* config = nullptr) {
+  return communicate(
+      call, {format::Operation::kReduceScatter, input, output, count, type, reduction, -1, comm, stream, config},
+      &input, &output);
 }
 
 inline int reduce(Call& call, const void*& input, void*& output, size_t count, int type, int reduction, int root,
-                  ncclComm_t comm, CUstream stream) {
-  return communicate(call, {format::Operation::kReduce, input, output, count, type, reduction, root, comm, stream},
+                  ncclComm_t comm, CUstream stream, const collective::CollectiveConfig* config = nullptr) {
+  return communicate(call,
+                     {format::Operation::kReduce, input, output, count, type, reduction, root, comm, stream, config},
                      &input, &output);
 }
 
 template <format::Operation Kind>
 int rooted(Call& call, const void*& input, void*& output, size_t count, int type, int root, ncclComm_t comm,
-           CUstream stream) {
-  return communicate(call, {Kind, input, output, count, type, format::kNoReduction, root, comm, stream}, &input,
+           CUstream stream, const collective::CollectiveConfig* config = nullptr) {
+  return communicate(call, {Kind, input, output, count, type, format::kNoReduction, root, comm, stream, config}, &input,
                      &output);
 }
 
 template <format::Operation Kind>
-int unrooted(Call& call, const void*& input, void*& output, size_t count, int type, ncclComm_t comm, CUstream stream) {
-  return rooted<Kind>(call, input, output, count, type, -1, comm, stream);
+int unrooted(Call& call, const void*& input, void*& output, size_t count, int type, ncclComm_t comm, CUstream stream,
+             const collective::CollectiveConfig* config = nullptr) {
+  return rooted<Kind>(call, input, output, count, type, -1, comm, stream, config);
 }
 
 inline int broadcast_in_place(Call& call, void*& buffer, size_t count, int type, int root, ncclComm_t comm,

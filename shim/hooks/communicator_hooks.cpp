@@ -1,11 +1,13 @@
 #include "hooks/communicator_hooks.h"
 
+#include "collective/copy_engines.h"
 #include "collective/errors.h"
 #include "collective/ledger.h"
 #include "collective/teardown.h"
 #include "guard/results.h"
 #include "guard/staging.h"
 #include "incident/incident.h"
+#include "incident/rescue.h"
 #include "progress/blocking_call.h"
 #include "safe/system.h"
 
@@ -52,6 +54,7 @@ void interrupt(const CommunicatorRef& communicator) {
 
 // Watchdogs and busy loops call this all the time, so it takes no call site.
 int poll_communicator(Call& call, ncclComm_t handle, const ncclResult_t* state) {
+  if (incident::must_fail_error_check(reinterpret_cast<uintptr_t>(call.caller()))) return ncclUnhandledCudaError;
   const int result = call();
   const CommunicatorRef communicator = result == ncclSuccess ? collective::known_communicator(handle) : nullptr;
   if (communicator == nullptr || *state == ncclInProgress) return result;
@@ -83,6 +86,7 @@ int destroy(Call& call, ncclComm_t handle) {
 }
 
 int abort_communicator(Call& call, ncclComm_t handle) {
+  if (incident::must_keep_communicator(reinterpret_cast<uintptr_t>(call.caller()))) return ncclSuccess;
   const CommunicatorRef communicator = take(handle);
   interrupt(communicator);
   set_state(communicator, CommunicatorState::kAborted);
@@ -99,8 +103,14 @@ int revoke(Call& call, ncclComm_t handle, int /*flags*/) {
   return communicator_call(call, handle);
 }
 
-int register_buffer(Call& call, ncclComm_t handle, const void* buffer, size_t bytes, const void* /*out*/,
-                    int /*flags*/) {
+int register_window(Call& call, ncclComm_t handle, const void* buffer, size_t bytes, const void* out, int /*flags*/) {
+  if (const CommunicatorRef communicator = collective::known_communicator(handle)) {
+    collective::window_registered(*communicator);
+  }
+  return register_buffer(call, handle, buffer, bytes, out);
+}
+
+int register_buffer(Call& call, ncclComm_t handle, const void* buffer, size_t bytes, const void* /*out*/) {
   if (const CommunicatorRef communicator = collective::known_communicator(handle)) {
     communicator->add_registered({reinterpret_cast<uint64_t>(buffer), bytes});
   }

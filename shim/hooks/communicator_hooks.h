@@ -21,7 +21,8 @@ int finalize(Call& call, ncclComm_t handle);
 int destroy(Call& call, ncclComm_t handle);
 int abort_communicator(Call& call, ncclComm_t handle);
 int revoke(Call& call, ncclComm_t handle, int flags);
-int register_buffer(Call& call, ncclComm_t handle, const void* buffer, size_t bytes, const void* out, int flags = 0);
+int register_buffer(Call& call, ncclComm_t handle, const void* buffer, size_t bytes, const void* out);
+int register_window(Call& call, ncclComm_t handle, const void* buffer, size_t bytes, const void* out, int flags);
 
 // The communicator's kernels are about to be told to give up, so what they leave is no result.
 void interrupt(const collective::CommunicatorRef& communicator);

@@ -1,11 +1,13 @@
 #include <algorithm>
 
+#include "collective/copy_engines.h"
 #include "collective/errors.h"
 #include "collective/identity.h"
 #include "guard/groups.h"
 #include "guard/staging.h"
 #include "hooks/communicator_hooks.h"
 #include "hooks/gate.h"
+#include "hooks/unwatched.h"
 
 namespace ncclguard::hooks {
 namespace {
@@ -24,7 +26,10 @@ CommunicatorRef begin(const NcclCall& call, format::Communicator record, const n
   record.site = call.site;
   record.parent = parent != nullptr ? parent->record().id : 0;
   if (collective::is_non_blocking(config, parent.get())) record.flags = format::kNonBlockingCommunicator;
-  return std::make_shared<collective::Communicator>(record, call.library, context, parent.get());
+  auto communicator = std::make_shared<collective::Communicator>(record, call.library, context, parent.get());
+  communicator->cta_policy = collective::cta_policy_of(config, parent.get());
+  note_unwatched_imports();
+  return communicator;
 }
 
 void finish(const CommunicatorRef& communicator, const ncclComm_t* out, ncclResult_t result) {

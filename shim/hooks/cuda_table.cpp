@@ -5,7 +5,9 @@
 #include "hooks/launch_hooks.h"
 #include "hooks/memory_hooks.h"
 #include "hooks/resolvers.h"
+#include "hooks/stream_op_hooks.h"
 #include "hooks/transfer_hooks.h"
+#include "hooks/unwatched.h"
 #include "hooks/wait_hooks.h"
 #include "hooks/wrapper.h"
 
@@ -26,6 +28,12 @@ using PFN_cuMemcpyBatchAsync_v12080 = CUresult (*)(void*, void*, size_t*, size_t
 using PFN_cuMemcpyBatchAsync_v13000 = CUresult (*)(void*, void*, size_t*, size_t, void*, size_t*, size_t, CUstream);
 using PFN_cuMemcpy3DBatchAsync_v12080 = CUresult (*)(size_t, void*, size_t*, unsigned long long, CUstream);
 using PFN_cuMemcpy3DBatchAsync_v13000 = CUresult (*)(size_t, void*, unsigned long long, CUstream);
+using PFN_cuMemcpyWithAttributesAsync_v13020 = CUresult (*)(CUdeviceptr, CUdeviceptr, size_t, void*, CUstream);
+using PFN_cuMemcpy3DWithAttributesAsync_v13020 = CUresult (*)(void*, unsigned long long, CUstream);
+using PFN_cuFabricCpyBatchAsync_v13050 = CUresult (*)(size_t, void*, unsigned long long, CUstream);
+using PFN_cuLaunchHostFunc_v13010 = CUresult (*)(CUstream, CUhostFn, void*, unsigned int);
+using PFN_cuStreamBeginCaptureToCig_v13010 = CUresult (*)(CUstream, void*);
+using PFN_cuStreamBeginRecaptureToGraph_v13030 = CUresult (*)(CUstream, CUstreamCaptureMode, CUgraph, void*, void*);
 
 // cuda.h makes macros of many names, so each is quoted or pasted before it is passed on.
 #define DRIVER_HOOK(row, symbol, name, gate, per_thread, handler, type) \
@@ -35,13 +43,15 @@ using PFN_cuMemcpy3DBatchAsync_v13000 = CUresult (*)(size_t, void*, unsigned lon
 #define STREAM_HOOK(symbol, suffix, name, since, gate, handler)                           \
   DRIVER_HOOK(hook_##symbol, #symbol, #name, gate, false, handler, PFN_##name##_v##since) \
   DRIVER_HOOK(hook_##symbol##suffix, #symbol #suffix, #name, gate, true, handler, PFN_##name##_v##since)
+// The runtime's events and error codes are the driver's.
+#define RUNTIME_HOOK(symbol, name, since, gate, handler)                                                          \
+  NCCLGUARD_DEFINE_HOOK(hook_##symbol, #symbol, #symbol, "libcudart", CUDA_ERROR_NOT_FOUND, gate, false, handler, \
+                        PFN_##name##_v##since)
+#define PASS(name)
 #include "hooks/cuda.def"
 #undef HOOK
 #undef STREAM_HOOK
-
-// The runtime's events and error codes are the driver's.
-NCCLGUARD_DEFINE_HOOK(hook_cudaEventQuery, "cudaEventQuery", "cudaEventQuery", "libcudart", CUDA_ERROR_NOT_FOUND,
-                      kObserve, false, query_runtime_event, PFN_cuEventQuery_v2000)
+#undef RUNTIME_HOOK
 
 std::span<const Hook> cuda_hooks() {
 #define HOOK(symbol, name, since, gate, handler) \
@@ -54,10 +64,10 @@ std::span<const Hook> cuda_hooks() {
        DefaultStream::kPerThread,                                                                        \
        Wrapper<hook_##symbol##suffix>::wrap,                                                             \
        hook_##symbol##suffix::kFamily},
+#define RUNTIME_HOOK(symbol, name, since, gate, handler) \
+  {#symbol, #symbol, 0, DefaultStream::kNone, Wrapper<hook_##symbol>::wrap, hook_##symbol::kFamily},
   static constexpr Hook kHooks[] = {
 #include "hooks/cuda.def"
-      {"cudaEventQuery", "cudaEventQuery", 0, DefaultStream::kNone, Wrapper<hook_cudaEventQuery>::wrap,
-       hook_cudaEventQuery::kFamily},
   };
   return kHooks;
 }

@@ -6,6 +6,7 @@
 #include "guard/results.h"
 #include "health/facts.h"
 #include "health/stall.h"
+#include "hooks/unwatched.h"
 #include "loader/driver.h"
 #include "options/options.h"
 #include "progress/device_assert.h"
@@ -50,6 +51,7 @@ bool start() {
 bool start_watching_gpu() {
   const safe::KeepErrno keep_errno;
   if (!start() || loader::find_driver() == nullptr) return false;
+  note_unwatched_imports();
   static std::once_flag once;
   std::call_once(once, [] {
     progress::watch_driver_prints();

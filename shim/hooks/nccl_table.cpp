@@ -6,6 +6,7 @@
 
 namespace ncclguard::hooks {
 
+using collective::CollectiveConfig;
 using format::Operation;
 
 #define PASS(name)

@@ -1,4 +1,6 @@
-// The C library's ways to end a process. These run in every program, so until the shim is armed they only forward.
+// The C library's ways to end a process or a thread. These run in every program, so until the shim is armed they only
+// forward.
+#include <pthread.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -7,7 +9,10 @@
 #include "hooks/process_next.h"
 #include "incident/arming.h"
 #include "incident/death.h"
+#include "incident/python.h"
+#include "incident/rescue.h"
 #include "incident/signals.h"
+#include "loader/lookup.h"
 
 #define NCCLGUARD_RETURN_ADDRESS reinterpret_cast<uintptr_t>(__builtin_return_address(0))
 
@@ -25,6 +30,7 @@ constinit Next<int(pid_t, int)> g_kill("kill");
 constinit Next<void(int)> g_exit("exit");
 constinit Next<void(int)> g_bare_exit("_exit");
 constinit Next<void(int)> g_quick_exit("quick_exit");
+constinit Next<void(void*)> g_thread_exit("pthread_exit");
 
 Main* g_main = nullptr;
 
@@ -44,7 +50,7 @@ void last_exit_handler(int status, void*) {
 }
 
 [[gnu::constructor]] void start() {
-  find_ahead(g_abort, g_raise, g_kill, g_exit, g_bare_exit, g_quick_exit);
+  find_ahead(g_abort, g_raise, g_kill, g_exit, g_bare_exit, g_quick_exit, g_thread_exit);
   incident::start_process();
   on_exit(last_exit_handler, nullptr);
 }
@@ -53,6 +59,10 @@ void last_exit_handler(int status, void*) {
   incident::note_exit_from_crash_handler();
   next.get()(incident::finish_exit(status));
   __builtin_trap();
+}
+
+bool is_in_python(const void* address) {
+  return ncclguard::loader::extent_of(address).holds(reinterpret_cast<const void*>(&Py_IsInitialized));
 }
 
 }  // namespace
@@ -88,3 +98,11 @@ NCCLGUARD_LIBC_HOOK void exit(int status) noexcept {
 NCCLGUARD_LIBC_HOOK void _exit(int status) { exit_without_handlers(g_bare_exit, status); }
 NCCLGUARD_LIBC_HOOK void _Exit(int status) noexcept { exit_without_handlers(g_bare_exit, status); }
 NCCLGUARD_LIBC_HOOK void quick_exit(int status) noexcept { exit_without_handlers(g_quick_exit, status); }
+
+// An older Python that is finalising ends each thread that asks for the GIL. PyTorch's destructors then use the
+// interpreter without it, and the main thread crashes. Python 3.14 leaves such a thread asleep, and so does this.
+NCCLGUARD_LIBC_HOOK void pthread_exit(void* result) {
+  if (incident::may_wait_for_exit() && is_in_python(__builtin_return_address(0))) incident::wait_for_exit();
+  g_thread_exit.get()(result);
+  __builtin_trap();
+}

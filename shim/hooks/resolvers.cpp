@@ -6,6 +6,7 @@
 #include <cstring>
 #include <utility>
 
+#include "hooks/unwatched.h"
 #include "hooks/wrapper.h"
 #include "loader/lookup.h"
 #include "options/options.h"
@@ -33,13 +34,26 @@ const Hook* hook_for_name(const char* name, int version, cuuint64_t flags) {
   return newest;
 }
 
+// A hook has room for a few copies of its library.
+void* wrap(const Hook& hook, void* real) {
+  void* wrapper = hook.wrap(real);
+  if (wrapper == real) note_unwatched(hook.name);
+  return wrapper;
+}
+
+void* look_up_and_note(void* library, const char* symbol) {
+  void* found = loader::next_dlsym()(library, symbol);
+  if (found != nullptr && !options::disabled()) note_if_real(symbol);
+  return found;
+}
+
 // Reached by a jump, so the return address is the job's. Where the job's lookup fails, no other call into the loader
 // follows, and dlerror says what that lookup left.
 void* look_up_and_wrap(void* library, const char* symbol) {
   const Hook& hook = *hook_for_symbol(symbol);
   void* found = loader::next_dlsym()(library, symbol);
   if (!loader::in_shim(found)) {
-    return found == nullptr || library == RTLD_DEFAULT || options::disabled() ? found : hook.wrap(found);
+    return found == nullptr || library == RTLD_DEFAULT || options::disabled() ? found : wrap(hook, found);
   }
   // A program that probes for a function must not find the hook alone. The second lookup fails, and sets dlerror.
   const bool exists = loader::find_real(symbol, hook.family, __builtin_return_address(0)).function != nullptr;
@@ -52,14 +66,22 @@ void* look_up_and_wrap(void* library, const char* symbol) {
 int resolve(Call& call, const char* name, void**& function, int& version, cuuint64_t flags, const void* /*status*/) {
   const int result = call();
   if (result != CUDA_SUCCESS || *function == nullptr || loader::in_shim(*function)) return result;
+  if (options::disabled()) return result;
   const Hook* hook = hook_for_name(name, version, flags);
-  if (hook == nullptr || options::disabled()) return result;
+  if (hook == nullptr) {
+    if (is_unknown_work(name)) note_unwatched(name);
+    return result;
+  }
 
   // A later CUDA may have given the name a new signature. The hook fits only if its own version gets the same function.
   void* known = nullptr;
   void** answer = std::exchange(function, &known);
   version = std::max(hook->since, kFirstPerThreadVersion);
-  if (call() == CUDA_SUCCESS && known == *answer) *answer = hook->wrap(known);
+  if (call() == CUDA_SUCCESS && known == *answer) {
+    *answer = wrap(*hook, known);
+  } else {
+    note_unwatched(name);
+  }
   return result;
 }
 
@@ -69,7 +91,8 @@ extern "C" [[gnu::used]] __attribute__((no_sanitize("address", "thread", "undefi
 ncclguard_route_dlsym(void* library, const char* symbol) {
   const bool candidate = library != RTLD_NEXT && symbol != nullptr &&
                          ((symbol[0] == 'c' && symbol[1] == 'u') || (symbol[0] == 'n' && symbol[1] == 'c'));
-  return candidate && hook_for_symbol(symbol) != nullptr ? look_up_and_wrap : loader::next_dlsym();
+  if (candidate && hook_for_symbol(symbol) != nullptr) return look_up_and_wrap;
+  return candidate && library != RTLD_DEFAULT && is_unknown_work(symbol) ? look_up_and_note : loader::next_dlsym();
 }
 
 }  // namespace ncclguard::hooks

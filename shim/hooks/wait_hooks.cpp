@@ -22,6 +22,7 @@ int observe_stream(Call& call, CUstream stream) {
   const Position end = end_of_known(call, stream);
   const int result = call();
   if (result == CUDA_SUCCESS) end.mark_finished();
+  progress::note_poll(end, result);
   return checked(call, result, end);
 }
 

@@ -6,6 +6,7 @@
 #include "hooks/call.h"
 #include "hooks/checked.h"
 #include "progress/events.h"
+#include "progress/polls.h"
 
 namespace ncclguard::hooks {
 
@@ -28,6 +29,7 @@ inline int query_event(Call& call, CUevent event) {
     const progress::Position now = progress::position_of(event);
     if (now.stream_id == position.stream_id && now.ordinal == position.ordinal) position.mark_finished();
   }
+  progress::note_poll(position, result);
   return checked(call, result, position);
 }
 

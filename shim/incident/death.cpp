@@ -9,6 +9,7 @@
 #include "incident/housekeeping.h"
 #include "incident/identity.h"
 #include "incident/mirror.h"
+#include "incident/polling.h"
 #include "incident/publisher.h"
 #include "incident/raising.h"
 #include "incident/rescue.h"
@@ -16,6 +17,7 @@
 #include "incident/summary.h"
 #include "incident/survive.h"
 #include "incident/table.h"
+#include "incident/watchdogs.h"
 #include "options/options.h"
 #include "safe/lock.h"
 #include "safe/names.h"
@@ -122,16 +124,24 @@ void meet_abort(uintptr_t return_address) {
   // A thread that is retired runs no destructor.
   CrashesCaught caught;
   const CrashScene scene(return_address, CrashScene::From::kCall);
-  if (is_bereaved_monitor(scene)) {
+  const Exception exception = scene.exception();
+  const bool by_heartbeat = is_heartbeat_abort(scene, exception);
+  if (by_heartbeat && rescued() && !safe::is_main_thread()) {
     caught.release();
     retire_monitor();
   }
-  const Exception exception = scene.exception();
-  const Incident abort = describe_abort(scene, exception);
-  const bool may_rescue = options::get().on_abort == settings::kPolicyGrace && options::get().grace_ns != 0;
-  if (may_rescue && is_watchdog_rethrow(exception) && begin_grace()) {
-    caught.release();
-    retire_watchdog(abort);
+  Incident abort = describe_abort(scene, exception);
+  const WatchdogAbort watchdog = classify_abort(scene, exception);
+  if (by_heartbeat || watchdog != WatchdogAbort::kNone || gave_up_polling(exception.type)) {
+    abort.flags |= format::kByWatchdog;
+    note_awaited_work(abort);
+  }
+  if (may_rescue() && !is_driver_thread()) {
+    if (watchdog == WatchdogAbort::kHoldsNoLock && !safe::is_main_thread() && begin_grace()) {
+      caught.release();
+      retire_watchdog(abort);
+    }
+    abort.flags |= format::kNotRescued;
   }
   report_death(record(abort), SIGABRT, true);
 }

@@ -1,6 +1,7 @@
 #include "incident/objects.h"
 
 #include <sys/auxv.h>
+#include <unwind.h>
 
 #include "incident/table.h"
 #include "safe/build_id.h"
@@ -21,6 +22,27 @@ uint32_t gnu_hash(std::string_view name) {
   uint32_t hash = 5381;
   for (const char c : name) hash = hash * 33 + static_cast<unsigned char>(c);
   return hash;
+}
+
+// For x86-64, GCC moves a function's unlikely paths, such as a call of abort(), to a part that has no exported symbol.
+// The function branches there, or jumps into its middle. A jump to its start could also be a call of another function.
+bool is_cold_part_of([[maybe_unused]] std::span<const uint8_t> function, [[maybe_unused]] uintptr_t address) {
+#if defined(__x86_64__)
+  constexpr uintptr_t kLargestPart = 1 << 16;
+  const auto part_of = [](uintptr_t inside) {
+    return reinterpret_cast<uintptr_t>(_Unwind_FindEnclosingFunction(reinterpret_cast<void*>(inside + 1)));
+  };
+  const uintptr_t part = part_of(address);
+  for (size_t at = 2; part != 0 && at + sizeof(int32_t) <= function.size(); ++at) {
+    const bool branches = function[at - 2] == 0x0f && (function[at - 1] & 0xf0) == 0x80;
+    if (!branches && function[at - 1] != 0xe9) continue;
+    int32_t distance = 0;
+    std::memcpy(&distance, &function[at], sizeof distance);
+    const uintptr_t target = reinterpret_cast<uintptr_t>(&function[at]) + sizeof distance + distance;
+    if (target - part < kLargestPart && (branches || target != part) && part_of(target) == part) return true;
+  }
+#endif
+  return false;
 }
 
 }  // namespace
@@ -77,23 +99,66 @@ const void* LoadedObject::dynamic_table(ElfW(Sxword) tag) const {
   return nullptr;
 }
 
-void* LoadedObject::symbol(std::string_view name) const {
+// The dynamic symbol table. The entries before `first_hashed` are imports, and each bucket starts a run of the rest.
+struct LoadedObject::Symbols {
+  const ElfW(Sym) * entries;
+  const char* names;
+  uint32_t first_hashed;
+  std::span<const uint32_t> buckets;
+
+  template <class Test>
+      const ElfW(Sym) * find_in(uint32_t bucket, Test test) const {
+    const uint32_t* chains = buckets.data() + buckets.size();
+    for (uint32_t index = bucket; index != 0; ++index) {
+      const ElfW(Sym)& entry = entries[index];
+      if (entry.st_shndx != SHN_UNDEF && test(entry)) return &entry;
+      const bool ends_chain = (chains[index - first_hashed] & 1) != 0;
+      if (ends_chain) break;
+    }
+    return nullptr;
+  }
+};
+
+std::optional<LoadedObject::Symbols> LoadedObject::symbols() const {
   const auto* table = static_cast<const HashTable*>(dynamic_table(DT_GNU_HASH));
-  const auto* symbols = static_cast<const ElfW(Sym)*>(dynamic_table(DT_SYMTAB));
-  const auto* names = static_cast<const char*>(dynamic_table(DT_STRTAB));
-  if (table == nullptr || table->buckets == 0) return nullptr;
+  if (table == nullptr || table->buckets == 0) return std::nullopt;
   const auto* buckets =
       reinterpret_cast<const uint32_t*>(reinterpret_cast<const ElfW(Addr)*>(table + 1) + table->filter_words);
-  const uint32_t* chains = buckets + table->buckets;
-  for (uint32_t index = buckets[gnu_hash(name) % table->buckets]; index != 0; ++index) {
-    const ElfW(Sym)& entry = symbols[index];
-    if (entry.st_shndx != SHN_UNDEF && name == names + entry.st_name) {
-      return reinterpret_cast<void*>(map_->l_addr + entry.st_value);
-    }
-    const bool ends_chain = (chains[index - table->first_symbol] & 1) != 0;
-    if (ends_chain) break;
+  return Symbols{static_cast<const ElfW(Sym)*>(dynamic_table(DT_SYMTAB)),
+                 static_cast<const char*>(dynamic_table(DT_STRTAB)),
+                 table->first_symbol,
+                 {buckets, table->buckets}};
+}
+
+void* LoadedObject::symbol(std::string_view name) const {
+  const std::optional<Symbols> table = symbols();
+  if (!table) return nullptr;
+  const ElfW(Sym)* found =
+      table->find_in(table->buckets[gnu_hash(name) % table->buckets.size()],
+                     [&](const ElfW(Sym) & entry) { return name == table->names + entry.st_name; });
+  return found != nullptr ? reinterpret_cast<void*>(map_->l_addr + found->st_value) : nullptr;
+}
+
+std::string_view LoadedObject::exported_function(uintptr_t address, bool (*wanted)(std::string_view name)) const {
+  const std::optional<Symbols> table = symbols();
+  if (!table) return {};
+  const auto holds_it = [&](const ElfW(Sym) & entry) {
+    if (ELF64_ST_TYPE(entry.st_info) != STT_FUNC || !wanted(table->names + entry.st_name)) return false;
+    const uintptr_t start = map_->l_addr + entry.st_value;
+    return address - start < entry.st_size ||
+           is_cold_part_of({reinterpret_cast<const uint8_t*>(start), entry.st_size}, address);
+  };
+  for (const uint32_t bucket : table->buckets) {
+    if (const ElfW(Sym)* found = table->find_in(bucket, holds_it)) return table->names + found->st_name;
   }
-  return nullptr;
+  return {};
+}
+
+void LoadedObject::visit_imports(void (*visit)(const char* name, void* data), void* data) const {
+  const std::optional<Symbols> table = symbols();
+  for (uint32_t index = 1; table && index < table->first_hashed; ++index) {
+    if (table->entries[index].st_shndx == SHN_UNDEF) visit(table->names + table->entries[index].st_name, data);
+  }
 }
 
 void LoadedObject::record() const {

@@ -25,15 +25,24 @@ class LoadedObject {
   // A symbol that it exports, or null.
   void* symbol(std::string_view name) const;
 
+  // The name of the exported function whose code holds the address, or "". Only those that `wanted` accepts are tried.
+  std::string_view exported_function(uintptr_t address, bool (*wanted)(std::string_view name)) const;
+
+  // The names of the symbols that it takes from other objects.
+  void visit_imports(void (*visit)(const char* name, void* data), void* data) const;
+
   // Puts it into the journal, unless it is there.
   void record() const;
 
  private:
   using Segment = ElfW(Phdr);
 
+  struct Symbols;
+
   explicit LoadedObject(const link_map& map);
   const Segment* segment_holding(uintptr_t address) const;
   const void* dynamic_table(ElfW(Sxword) tag) const;
+  std::optional<Symbols> symbols() const;
 
   const link_map* map_;
   std::span<const Segment> segments_;

@@ -1,16 +1,13 @@
 #include "incident/rescue.h"
 
-#include <sys/prctl.h>
-#include <unistd.h>
-
 #include "incident/announce.h"
 #include "incident/death.h"
 #include "incident/incident.h"
-#include "incident/objects.h"
 #include "incident/publisher.h"
 #include "incident/python.h"
-#include "incident/survive.h"
 #include "incident/table.h"
+#include "incident/watchdogs.h"
+#include "options/environment.h"
 #include "options/options.h"
 #include "safe/lock.h"
 #include "safe/worker.h"
@@ -67,35 +64,6 @@ std::atomic<bool> g_told{false};
 uint64_t g_exit_deadline = safe::kForever;
 uint64_t g_reminders = 0;
 
-bool is_main_thread() { return safe::thread_id() == static_cast<uint32_t>(getpid()); }
-
-bool mentions(std::string_view text, std::string_view lower_case) {
-  for (; text.size() >= lower_case.size(); text.remove_prefix(1)) {
-    if (settings::is_keyword({text.data(), lower_case.size()}, lower_case)) return true;
-  }
-  return false;
-}
-
-// Before PyTorch named its threads, the monitor is known by a stack that holds nothing but its own LOG(FATAL).
-bool is_fatal_log_of_a_process_group(const CrashScene& scene) {
-  bool matches = false;
-  survive([&] {
-    bool in_process_group = false;
-    for (const uintptr_t& address : scene.frames()) {
-      const auto object = LoadedObject::holding(address - 1);
-      const std::string_view file = object ? object->file_name() : "";
-      const bool logger = file == "libc10.so";
-      const bool group = file == "libtorch_cuda.so";
-      const bool thread_start =
-          file.starts_with("libstdc++") || file.starts_with("libc.") || file.starts_with("libpthread");
-      if (&address == scene.frames().data() ? !logger : !(logger || group || thread_start)) return;
-      in_process_group = in_process_group || group;
-    }
-    matches = in_process_group;
-  });
-  return matches;
-}
-
 void remind(uint64_t held) {
   if (held / kReminder == g_reminders) return;
   g_reminders = held / kReminder;
@@ -135,19 +103,18 @@ void say_what_follows() {
 
 }  // namespace
 
-bool is_watchdog_rethrow(const Exception& exception) {
-  return !is_main_thread() && sticky_error_seen() && exception.uncaught &&
-         exception.type == "N3c1016DistBackendErrorE" &&
-         mentions(exception.text, "watchdog thread terminated with exception") &&
-         (mentions(exception.text, "cuda error") || mentions(exception.text, "cuda driver error"));
+bool may_rescue() {
+  return sticky_error_seen() && options::get().on_abort == settings::kPolicyGrace && options::get().grace_ns != 0;
 }
 
-bool is_bereaved_monitor(const CrashScene& scene) {
-  if (!rescued() || is_main_thread() || !scene.exception().type.empty()) return false;
-  char name[16]{};
-  prctl(PR_GET_NAME, name);
-  const std::string_view thread = safe::field_text(name);
-  return thread == "pt_nccl_heartbt" || (!thread.starts_with("pt_") && is_fatal_log_of_a_process_group(scene));
+bool must_fail_error_check(uintptr_t return_address) {
+  return may_rescue() && is_check_before_abort(CrashScene(return_address, CrashScene::From::kCall));
+}
+
+bool must_keep_communicator(uintptr_t return_address) {
+  // Under that setting the watchdog only cleans up, and no abort follows.
+  if (!may_rescue() || options::variable("TORCH_NCCL_ASYNC_ERROR_HANDLING") == "2") return false;
+  return is_on_watchdog_thread(CrashScene(return_address, CrashScene::From::kCall));
 }
 
 bool begin_grace() {
@@ -175,5 +142,9 @@ void retire_monitor() {
   if (format::Incident* rescue = g_first_rescue) safe::add(rescue->repeats);
   ncclguard_end_thread();
 }
+
+bool may_wait_for_exit() { return may_rescue() && python_is_finalizing() && !safe::is_main_thread(); }
+
+void wait_for_exit() { safe::sleep_until(safe::deadline_in(kExitTime)); }
 
 }  // namespace ncclguard::incident

@@ -1,19 +1,20 @@
-// Ending PyTorch's watchdog in place of the process. Signal-safe except for the thread that counts the grace period.
+// Ending a watchdog's thread in place of the process. Signal-safe except for the thread that counts the grace period.
 #pragma once
 
 #include <cstdint>
 
-#include "incident/crash_scene.h"
 #include "ncclguard/format/incidents.h"
 
 namespace ncclguard::incident {
 
-// Whether this abort is PyTorch's watchdog rethrowing a sticky CUDA error. It has then released its locks; after any
-// other abort a thread may hold some, so no other may be rescued.
-bool is_watchdog_rethrow(const Exception& exception);
+// Whether a sticky error has been seen, and the policy is to hold back a watchdog's abort over it.
+bool may_rescue();
 
-// Whether it is the heartbeat monitor missing a watchdog that was retired.
-bool is_bereaved_monitor(const CrashScene& scene);
+// For the hooks of NCCL, with the address that they were called from.
+// ncclCommGetAsyncError must fail, so that the backend throws to the program and does not abort on its thread.
+bool must_fail_error_check(uintptr_t return_address);
+// ncclCommAbort must do nothing. The peers would fail at once, and the launcher would then end this rank too.
+bool must_keep_communicator(uintptr_t return_address);
 
 // Starts the grace period, unless it has begun. False if nothing would end it: then the abort must take its course.
 bool begin_grace();
@@ -22,5 +23,10 @@ bool rescued();
 // Each records the abort and ends the calling thread.
 [[noreturn]] void retire_watchdog(format::Incident abort);
 [[noreturn]] void retire_monitor();
+
+// After a sticky error nccl2 writes a dump, on a thread that calls Python even if that is finalising. The program has
+// chosen its status by then, so such a thread waits for the exit, for a limited time.
+bool may_wait_for_exit();
+void wait_for_exit();
 
 }  // namespace ncclguard::incident

@@ -6,6 +6,7 @@
 #include "incident/wording.h"
 #include "journal/naming.h"
 #include "journal/storage.h"
+#include "ncclguard/rescue.h"
 #include "safe/glibc.h"
 #include "safe/racy.h"
 #include "safe/system.h"
@@ -34,6 +35,7 @@ class Description {
     if (incident_.repeats != 0) out_ << "; seen " << incident_.repeats + 1 << " times";
     if ((incident_.flags & format::kRecovered) != 0) out_ << "; the job went on";
     message("message", incident_.message);
+    if ((incident_.flags & format::kNotRescued) != 0) why_not_rescued();
     if (collective() != nullptr) write_collective(line("operation"), *collective());
     if (incident_.cuda_code != 0) {
       write_cuda_error(line("beneath it") << Printable{text(incident_.cuda_call)} << ": ", incident_.cuda_code);
@@ -97,6 +99,14 @@ class Description {
     const std::string_view whole = text(id);
     const std::string_view first(whole.data(), std::min(whole.find('\n', 1), whole.size()));
     if (!first.empty()) line(label) << Printable{first, kMessageBytes};
+  }
+
+  void why_not_rescued() {
+    const auto* torch = newest_where<format::Fact>(
+        [](const format::Fact& fact) { return text(fact.key) == format::fact::kTorchVersion; });
+    const std::string_view version = torch != nullptr ? text(torch->value) : "";
+    line("not rescued") << why_unrescued(incident_.tid == journal::process().pid);
+    if (is_untested_torch(version)) out_ << "; PyTorch " << Printable{version} << kUntestedTorch << kNewestTestedTorch;
   }
 
   void device_assert() {

@@ -42,6 +42,8 @@ uint64_t wall_time() { return read_clock(CLOCK_REALTIME); }
 
 uint32_t ask_thread_id() { return static_cast<uint32_t>(syscall(SYS_gettid)); }
 
+bool is_main_thread() { return thread_id() == static_cast<uint32_t>(getpid()); }
+
 void wait_on(const std::atomic<uint32_t>& word, uint32_t expected, uint64_t timeout) {
   const KeepErrno keep_errno;
   const timespec limit = to_timespec(timeout);

@@ -20,6 +20,7 @@ uint64_t wall_time();  // CLOCK_REALTIME
 inline thread_local uint32_t t_thread_id = 0;
 uint32_t ask_thread_id();
 inline uint32_t thread_id() { return t_thread_id != 0 ? t_thread_id : t_thread_id = ask_thread_id(); }
+bool is_main_thread();
 inline void forget_thread_id() { t_thread_id = 0; }  // for the child of a fork
 
 // kForever is a deadline as well as a duration.

@@ -82,8 +82,9 @@ enum class Skip : uint8_t {
   kNoRoom,            // too many operations in flight or in one group
   kNoKernels,         // the guard kernels could not be loaded or launched
   kNotStaged,         // strict: registered, captured or larger than the pool
+  kCopyEngine,        // NCCL runs it without a kernel, so a guard kernel would make it wait for an SM
 };
-inline constexpr uint32_t kSkipCount = 9;
+inline constexpr uint32_t kSkipCount = 10;
 
 inline constexpr uint16_t kInPlace = 1;
 inline constexpr uint16_t kWholeDigest = 2;      // `digest` covers every byte. Compare only digests of one sort.

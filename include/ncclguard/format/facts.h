@@ -34,6 +34,9 @@ inline constexpr std::string_view kTorchVersion = "torch.version";    // "2.11.0
 inline constexpr std::string_view kTorchCuda = "torch.cuda";          // "13.0"
 inline constexpr std::string_view kTorchNccl = "torch.nccl";          // the NCCL that its wheel asks for: "2.28.9"
 
+// + the name of a CUDA or NCCL call that the job imports, looked up or made, and that the shim cannot watch: "1".
+inline constexpr std::string_view kUnwatchedCall = "unwatched.";
+
 inline constexpr std::string_view kSettingsRead = "settings";  // "1" once the environment has been read
 inline constexpr std::string_view kSetting = "env.";           // + an allow-listed name
 

@@ -17,8 +17,10 @@ enum class IncidentKind : uint32_t {
   kSignal,  // `code` is the fatal signal
 };
 
-inline constexpr uint32_t kRecovered = 1;  // the job worked past it
-inline constexpr uint32_t kRescued = 2;    // an abort that ended its own thread alone
+inline constexpr uint32_t kRecovered = 1;   // the job worked past it
+inline constexpr uint32_t kRescued = 2;     // an abort that ended its own thread alone
+inline constexpr uint32_t kByWatchdog = 4;  // an abort with which a watchdog answered a time-out or an error
+inline constexpr uint32_t kNotRescued = 8;  // an abort after a sticky error that the policy `grace` could not hold back
 
 enum class BreachKind : uint32_t {
   kNone,
@@ -61,7 +63,9 @@ struct Incident {
   uint32_t communicator;  // Communicator::serial
   int32_t cuda_code;      // kNcclError: the last CUDA call that failed beneath it
   Text cuda_call;
-  uint32_t padding;
+  // kByWatchdog: `stream`, `ordinal` and `collective` name the work that the thread had given up on, if that is known.
+  // It last found that work unfinished this long before `time`.
+  uint32_t polled_ms_ago;
   Breach breach;
 };
 

@@ -50,6 +50,7 @@ void columns(Row& row, Incident& it) {
   row.name(it.thread_name);
   for (Text* text : {&it.call, &it.message, &it.cuda_call}) row.text(*text);
   row.site(it.site);
+  if (it.kind == IncidentKind::kAbort) row.number(it.polled_ms_ago);
   if (it.kind != IncidentKind::kBreach) return;
   numbers(row, it.breach.kind, it.breach.buffer, it.breach.offset, it.breach.bytes, it.breach.available);
   row.bits(it.breach.address);
@@ -80,6 +81,10 @@ void columns(Row& row, Launch& it) {
   row.site(it.site);
   if (it.kind == LaunchKind::kWait) numbers(row, it.wait.stream, it.wait.ordinal);
   if (it.kind == LaunchKind::kGraph) numbers(row, it.replay.graph, it.replay.number);
+  if (it.kind == LaunchKind::kExternalWait) {
+    row.bits(it.awaited.address);
+    row.bits(it.awaited.value);
+  }
   if (it.kind != LaunchKind::kKernel) return;
   for (auto& blocks : it.kernel.grid) row.number(blocks);
   for (auto& threads : it.kernel.block) row.number(threads);

@@ -35,6 +35,7 @@ enum class LaunchKind : uint8_t {
   kGraph,
   kWait,           // for an event of another stream. It has no tag and cannot fault.
   kCollectiveEnd,  // follows all that a group of collectives put on this stream, and stands for its guard kernels
+  kExternalWait,   // for a value in memory, a semaphore or a host function. It is tagged, and cannot fault.
 };
 
 inline constexpr uint16_t kTagged = 1;         // an event follows it
@@ -66,6 +67,10 @@ struct Dependency {
   uint64_t stream;  // the wait ends when this stream has finished `ordinal`
   uint64_t ordinal;
 };
+struct AwaitedValue {
+  uint64_t address;  // 0 where the wait is not for a value in memory
+  uint64_t value;
+};
 
 // One operation on one stream, recorded before the driver gets it.
 struct Launch {
@@ -88,6 +93,7 @@ struct Launch {
     Transfer transfer;
     Replay replay;
     Dependency wait;
+    AwaitedValue awaited;
   };
   uint64_t padding3;
 };

@@ -1,0 +1,33 @@
+// Notes the answers to a thread's own queries, by which a watchdog's abort is told from a crash.
+#pragma once
+
+#include <cuda.h>
+
+#include "incident/polling.h"
+#include "journal/journal.h"
+#include "progress/streams.h"
+
+namespace ncclguard::progress {
+
+inline thread_local Position t_polled;  // the work of incident::t_polling
+
+// Queries come in tight loops, so this takes its time from the journal and not from a clock.
+inline void note_poll(const Position& position, int result) {
+  incident::Polling& polling = incident::t_polling;
+  polling.failed = result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY;
+  if (result == CUDA_SUCCESS && !polling.saw_it_finish && t_polled && t_polled.finished()) {
+    polling.saw_it_finish = true;
+    incident::share_polling();
+  }
+  if (result != CUDA_ERROR_NOT_READY || !position) return;
+  const format::Nanos now = safe::load(journal::process().alive);
+  if (!t_polled || t_polled.finished()) {
+    t_polled = position;
+    polling = {.stream = position.stream_id, .ordinal = position.ordinal, .first = now};
+  }
+  if (polling.last == now) return;
+  polling.last = now;
+  incident::share_polling();
+}
+
+}  // namespace ncclguard::progress
