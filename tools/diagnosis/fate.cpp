@@ -15,6 +15,7 @@ namespace {
 using format::IncidentKind;
 
 constexpr format::Nanos kLongestFarewell = 600 * dossier::kSecond;  // time enough to write a checkpoint
+constexpr format::Nanos kShortestOverdue = dossier::kSecond / 2;
 
 bool comes_from_outside(int signal) {
   constexpr std::array kSignals{SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGKILL, SIGUSR1, SIGUSR2, SIGXCPU};
@@ -26,7 +27,21 @@ bool mentions(std::string_view text, std::initializer_list<std::string_view> phr
                      [text](std::string_view phrase) { return text.find(phrase) != std::string_view::npos; });
 }
 
+// A watchdog also aborts over errors that have nothing to do with waiting.
+bool had_work_overdue(const dossier::Process& process, const format::Incident& abort) {
+  if (const format::Collective* awaited = process.collective(abort.collective)) {
+    return awaited->time + kShortestOverdue <= time_out_of(abort);
+  }
+  return std::any_of(process.streams.begin(), process.streams.end(), [&](const format::Stream& stream) {
+    return !process.finished(stream.id, stream.tagged) && stream.moved + kShortestOverdue <= abort.time;
+  });
+}
+
 }  // namespace
+
+format::Nanos time_out_of(const format::Incident& abort) {
+  return abort.time - std::min<format::Nanos>(abort.time, abort.polled_ms_ago * (dossier::kSecond / 1000));
+}
 
 bool exited_on_request(const dossier::Process& process) {
   const format::Process& self = process.self;
@@ -118,6 +133,7 @@ bool is_giving_up(const dossier::Process& process, const format::Incident& incid
                          "Connection refused", "Broken pipe", "NCCL communicator was aborted"});
   if (incident.kind == IncidentKind::kNcclError) return incident.code == kRemoteError || peer_is_gone;
   if (incident.kind != IncidentKind::kAbort && incident.kind != IncidentKind::kSignal) return false;
+  if (is_by_watchdog(incident) && fault_time(process) == 0 && had_work_overdue(process, incident)) return true;
   // PyTorch's heartbeat monitor aborts with no exception, when the watchdog is stuck or another rank timed out.
   return peer_is_gone || dossier::padded(incident.thread_name) == "pt_nccl_heartbt" ||
          mentions(message, {"collective operation timeout", "watchdog got stuck", "observed a flight recorder dump"});

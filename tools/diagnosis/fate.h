@@ -41,6 +41,11 @@ bool left_behind(const dossier::Process& process, const format::Communicator& en
 // then, so a collective seen to finish later may never have been carried out.
 format::Nanos cut_off_time(const dossier::Process& process);
 
+inline bool is_by_watchdog(const format::Incident& incident) { return (incident.flags & format::kByWatchdog) != 0; }
+
+// When the watchdog behind that abort last found its work unfinished. It may write dumps for a minute before it aborts.
+format::Nanos time_out_of(const format::Incident& abort);
+
 // An abort or NCCL error that only says that the process gave up on its peers: a time-out, a remote error.
 bool is_giving_up(const dossier::Process& process, const format::Incident& incident);
 

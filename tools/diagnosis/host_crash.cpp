@@ -35,7 +35,7 @@ const Incident* fatal_incident(const Process& process) {
 
 // Whether the crash only followed from something that another rule looks into.
 bool follows_from_more(const Case& job, const Process& process, const Incident* crash) {
-  if (crash != nullptr && is_giving_up(process, *crash)) return true;
+  if (crash != nullptr && (is_by_watchdog(*crash) || is_giving_up(process, *crash))) return true;
   if (crash != nullptr && dossier::padded(crash->thread_name) == "cuda-EvtHandlr") return true;  // after a core dump
   const Incident* error = open_incident(process, IncidentKind::kNcclError);
   if (error != nullptr && (crash == nullptr || crash->time - error->time < kErrorToAbort)) return true;
@@ -65,6 +65,7 @@ void describe(const Case& job, const Process& process, const Incident& crash, bo
                             : exception.empty()                 ? "abort()"
                                                 : fmt::format("uncaught {}", symbols::demangle(exception));
   finding.summary = message.empty() ? cause : fmt::format("{}: {}", cause, message);
+  if (is_by_watchdog(crash)) finding.summary = "its watchdog ended it by " + finding.summary;
   finding.when = process.wall(crash.time);
   finding.identity = cause;
   finding.details.push_back({"signal", int64_t{crash.kind == IncidentKind::kSignal ? crash.code : SIGABRT}});

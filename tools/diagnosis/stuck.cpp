@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <map>
 
 #include "diagnosis/fate.h"
 #include "diagnosis/waits.h"
@@ -19,13 +20,48 @@ constexpr format::Nanos kShortestOwnTimeOut = 10 * dossier::kSecond;
 // A kernel at the head of a stream for less than this is only slow.
 constexpr format::Nanos kLongKernel = dossier::kSecond / 2;
 
+// The default stream and the blocking streams of its context wait for each other's earlier work.
+bool are_ordered(const format::Stream* one, const format::Stream* other) {
+  if (one == nullptr || other == nullptr || one->context != other->context) return false;
+  const uint32_t flags = one->flags | other->flags;
+  return (flags & format::kDefaultStream) != 0 && (flags & format::kNonBlockingStream) == 0;
+}
+
+// An idle server may post a wait long before its next request.
+bool holds_nothing_up(const dossier::Process& process, const format::Stream& waiting) {
+  if (waiting.held.kind != format::LaunchKind::kExternalWait || waiting.held.ordinal != waiting.tagged) return false;
+  const auto is_behind = [&](const format::Stream& other) {
+    return &other != &waiting && !process.finished(other.id, other.tagged) &&
+           comes_after(process, other.id, other.tagged, waiting.held);
+  };
+  const format::Thread* blocked = thread_in_call(process);
+  return (blocked == nullptr || process.text(blocked->call).starts_with("nccl")) &&
+         std::none_of(process.streams.begin(), process.streams.end(), is_behind);
+}
+
 }  // namespace
+
+bool comes_after(const dossier::Process& process, uint32_t stream, uint64_t ordinal, const format::Launch& work) {
+  if (stream == work.stream) return ordinal > work.ordinal;
+  std::map<uint64_t, uint64_t> after{{work.stream, work.ordinal}};  // by stream, the first ordinal that it holds up
+  for (const format::Launch& launch : process.history().launches) {
+    const auto held_up = [&](const std::pair<uint64_t, uint64_t>& first) {
+      if (launch.kind == format::LaunchKind::kWait && launch.wait.stream == first.first)
+        return launch.wait.ordinal >= first.second;
+      return are_ordered(process.stream(launch.stream), process.stream(static_cast<uint32_t>(first.first)));
+    };
+    if (launch.seq > work.seq && std::any_of(after.begin(), after.end(), held_up))
+      after.emplace(launch.stream, launch.ordinal);
+  }
+  return after.contains(stream) && after.at(stream) <= ordinal;
+}
 
 format::Nanos stuck_time(const dossier::Process& process, const Waits& waits) {
   if (fate(process) == Fate::kFinished) return 0;
   for (const format::Incident& incident : process.incidents) {
     if ((incident.flags & format::kRecovered) != 0) continue;
-    if (incident.kind == IncidentKind::kStall || is_giving_up(process, incident)) return incident.time;
+    if (incident.kind == IncidentKind::kStall) return incident.time;
+    if (is_giving_up(process, incident)) return is_by_watchdog(incident) ? time_out_of(incident) : incident.time;
   }
   const bool aborted = cut_off_time(process) != 0;
   const format::Nanos cut_off = aborted                          ? cut_off_time(process)
@@ -40,14 +76,14 @@ format::Nanos stuck_time(const dossier::Process& process, const Waits& waits) {
   return 0;
 }
 
-const format::Launch* stuck_kernel(const dossier::Process& process) {
+const format::Launch* stuck_work(const dossier::Process& process) {
   const format::Launch* oldest = nullptr;
   for (const format::Stream& stream : process.streams) {
     const format::Launch& held = stream.held;
-    const bool own_work =
-        held.kind == format::LaunchKind::kKernel && held.collective == 0 && (held.flags & format::kNcclKernel) == 0;
+    const bool can_hang = held.kind == format::LaunchKind::kKernel || held.kind == format::LaunchKind::kExternalWait;
+    const bool own_work = can_hang && held.collective == 0 && (held.flags & format::kNcclKernel) == 0;
     if (held.ordinal == 0 || !own_work || process.finished(stream.id, held.ordinal)) continue;
-    if (stream.polled < std::max(stream.moved, held.time) + kLongKernel) continue;
+    if (stream.polled < std::max(stream.moved, held.time) + kLongKernel || holds_nothing_up(process, stream)) continue;
     if (oldest == nullptr || held.time < oldest->time) oldest = &held;
   }
   return oldest;

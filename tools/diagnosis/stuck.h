@@ -15,8 +15,11 @@ inline format::Nanos last_call_time(const dossier::Process& process) {
   return process.collectives.empty() ? 0 : process.collectives.back().time;
 }
 
-// The oldest unfinished kernel that is not NCCL's, on a stream that has stopped moving; or null.
-const format::Launch* stuck_kernel(const dossier::Process& process);
+// Whether that operation cannot start until `work` has ended. Across streams this reads the process's history.
+bool comes_after(const dossier::Process& process, uint32_t stream, uint64_t ordinal, const format::Launch& work);
+
+// The oldest unfinished kernel or external wait that is not NCCL's, on a stream that has stopped moving; or null.
+const format::Launch* stuck_work(const dossier::Process& process);
 
 // Whether the name, mangled or not, is that of a kernel known to wait for other ranks outside NCCL.
 bool waits_for_peers(std::string_view kernel);

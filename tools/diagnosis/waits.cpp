@@ -99,8 +99,10 @@ class WaitFinder {
       const format::Communicator* end = member.process->communicator(earlier->communicator);
       if (end->context == member.end->context) return true;
     }
-    const format::Launch* kernel = stuck_kernel(*member.process);
-    return kernel != nullptr && kernel->time <= call.time;
+    const format::Launch* work = stuck_work(*member.process);
+    if (work == nullptr || work->time > call.time) return false;
+    // A wait takes no SM, so it holds up only what is ordered after it.
+    return work->kind == format::LaunchKind::kKernel || comes_after(*member.process, call.stream, call.ordinal, *work);
   }
 
   // A record from before the wait began says nothing about it.

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "diagnosis/digests.h"
+#include "diagnosis/health/facts.h"
 #include "diagnosis/words.h"
 
 namespace ncclguard::report {
@@ -27,7 +28,8 @@ constexpr std::array<Count, format::kSkipCount - 1> kSkips{{{"unknown_type", "un
                                                             {"single_connection", "CUDA_DEVICE_MAX_CONNECTIONS=1"},
                                                             {"no_room", "too many operations in flight"},
                                                             {"no_kernels", "the guard kernels could not run"},
-                                                            {"not_staged", "could not be staged"}}};
+                                                            {"not_staged", "could not be staged"},
+                                                            {"copy_engine", "run on copy engines"}}};
 
 }  // namespace
 
@@ -48,6 +50,9 @@ Coverage measure_coverage(const dossier::Attempt& attempt) {
     for (size_t index = 0; index < kChecks.size(); ++index) coverage.checks[index].count += own.checks[index];
     for (size_t index = 0; index < kSkips.size(); ++index) coverage.skipped[index].count += own.skips[index + 1];
     if (own.unseen_nccl_kernels != 0) coverage.static_nccl.push_back(attempt.rank_of(*process));
+    for (const diagnosis::NamedFact& call : diagnosis::facts_under(*process, format::fact::kUnwatchedCall)) {
+      coverage.unwatched_calls.emplace(call.name);
+    }
     if (process->origin == dossier::Origin::kStateRecord)
       coverage.from_state_records.push_back(attempt.rank_of(*process));
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,6 +24,7 @@ struct Coverage {
   uint64_t outputs_compared = 0;
   std::vector<std::string> not_comparable;  // "all-reduce on communicator 1f3a... of 8 ranks"
   std::vector<int> static_nccl;             // ranks whose NCCL kernels were seen, and not their calls
+  std::set<std::string> unwatched_calls;
   std::vector<int> from_state_records;
 };
 

@@ -168,6 +168,7 @@ Json coverage_json(const Report& report) {
   object["outputs_compared"] = coverage.outputs_compared;
   object["not_comparable"] = coverage.not_comparable;
   object["static_nccl"] = !coverage.static_nccl.empty();
+  object["unwatched_calls"] = coverage.unwatched_calls;
   object["state_records"] = coverage.from_state_records.size();
   object["unread"] = array_of(report.dossier.gaps, [](const dossier::Gap& gap) {
     return Json{{"path", gap.path}, {"cause", gap.cause}};

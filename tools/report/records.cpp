@@ -174,7 +174,7 @@ class Tabulator {
             {"time", time(it.time)},
             {"stream", number(it.stream)},
             {"ordinal", number(it.ordinal)},
-            {"kind", word({"kernel", "copy", "memset", "graph", "wait", "collective_end"}, it.kind)},
+            {"kind", word({"kernel", "copy", "memset", "graph", "wait", "collective_end", "external_wait"}, it.kind)},
             {"finished", process_.finished(it.stream, it.ordinal)},
             {"tagged", (it.flags & format::kTagged) != 0},
             {"collective", number(it.collective)},

@@ -70,6 +70,10 @@ void add_coverage(const dossier::Attempt& attempt, Lines& lines) {
     lines.push_back({"", fmt::format("NCCL is linked statically on {}: its kernels were seen, its calls were not seen",
                                      ranks_phrase(coverage.static_nccl))});
   }
+  if (!coverage.unwatched_calls.empty()) {
+    lines.push_back({"", fmt::format("the job may use calls that this ncclguard cannot watch: {}",
+                                     fmt::join(coverage.unwatched_calls, ", "))});
+  }
   std::string checks = counts_phrase(coverage.checks, "{1} {0}");
   const bool could_tell = totals.collectives != 0 && coverage.from_state_records.empty();
   if (checks.empty() && could_tell) checks = "none were made";

@@ -7,8 +7,10 @@
 #include "diagnosis/fault/candidates.h"
 #include "diagnosis/fault/errors.h"
 #include "diagnosis/fault/freed.h"
+#include "diagnosis/health/facts.h"
 #include "diagnosis/sites.h"
 #include "diagnosis/words.h"
+#include "ncclguard/rescue.h"
 #include "symbols/names.h"
 
 namespace ncclguard::diagnosis::fault {
@@ -150,6 +152,16 @@ std::string freed_line(const Case& job, const Scene& scene, const format::Memory
   return "the newest free, which may be unrelated: " + free_phrase(job, scene, *newest);
 }
 
+std::string unrescued_line(const dossier::Process& process) {
+  const auto abort = std::find_if(process.incidents.begin(), process.incidents.end(),
+                                  [](const format::Incident& each) { return (each.flags & format::kNotRescued) != 0; });
+  if (abort == process.incidents.end()) return {};
+  std::string line = fmt::format("not rescued: {}", why_unrescued(abort->tid == process.self.pid));
+  const std::string_view torch = fact_text(process, fact::kTorchVersion);
+  return is_untested_torch(torch) ? fmt::format("{}; PyTorch {}{}{}", line, torch, kUntestedTorch, kNewestTestedTorch)
+                                  : line;
+}
+
 }  // namespace
 
 std::vector<Evidence> evidence_for(const Case& job, const Scene& scene, const Judgement& judgement,
@@ -172,6 +184,7 @@ std::vector<Evidence> evidence_for(const Case& job, const Scene& scene, const Ju
   if (!judgement.proved()) add("window", windows_line(scene, judgement.windows));
   if (scene.noticed != nullptr) add("noticed", noticed_line(scene));
   add("NCCL", nccl_line(scene, culprit));
+  add("abort", unrescued_line(*scene.process));
   return lines;
 }
 

@@ -11,6 +11,10 @@ namespace {
 using format::Launch;
 using format::LaunchKind;
 
+bool is_wait(const Launch& launch) {
+  return launch.kind == LaunchKind::kWait || launch.kind == LaunchKind::kExternalWait;
+}
+
 // Says of each operation of a window, asked in order, where it stood.
 class Positions {
  public:
@@ -67,7 +71,7 @@ class Collector {
 
   // NCCL also makes its internal streams wait, and nothing runs there.
   bool serves_collective(const Launch& launch) const {
-    if (launch.collective == 0 || launch.kind != LaunchKind::kWait) return launch.collective != 0;
+    if (launch.collective == 0 || !is_wait(launch)) return launch.collective != 0;
     const format::Collective* collective = process_.collective(launch.collective);
     return collective != nullptr && collective->stream == launch.stream;
   }
@@ -97,7 +101,7 @@ class Collector {
       add_replay(launch, position);
     } else if (serves_collective(launch)) {
       add_to_collective(launch, position);
-    } else if (launch.kind != LaunchKind::kWait) {
+    } else if (!is_wait(launch)) {
       suspects_.push_back(plain(launch, position));
     }
   }

@@ -31,7 +31,29 @@ std::string nccl_version_of(const Process& process) {
   return nccl_version_phrase(process.communicators.empty() ? 0 : process.communicators.back().nccl_version);
 }
 
-// Returns how the summary says it.
+// These three return how the summary says it.
+std::string note_stuck_kernel(const Case& job, const Process& process, const format::Launch& kernel, Finding& finding) {
+  const std::string_view recorded = process.text(kernel.name);
+  finding.kernel = symbols::demangle(recorded);
+  finding.evidence.push_back(
+      {"kernel", fmt::format("{} on {} has not finished; launched at {}", symbols::short_name(recorded), finding.stream,
+                             site_line(job, process, kernel.site))});
+  return fmt::format("its kernel {} does not finish", symbols::short_name(recorded));
+}
+
+std::string note_stuck_wait(const Case& job, const Process& process, const format::Launch& wait, Finding& finding) {
+  const std::string_view call = process.text(wait.name);
+  const format::AwaitedValue& awaited = wait.awaited;
+  const std::string value =
+      awaited.address == 0 ? "" : fmt::format(" for the value {} at {:#x}", awaited.value, awaited.address);
+  finding.site = site_of(job, process, wait.site);
+  finding.evidence.push_back({"wait", fmt::format("{} on {}{} has not ended; called at {}", call, finding.stream, value,
+                                                  site_line(job, process, wait.site))});
+  finding.next = awaited.address != 0 ? "find who should have written that value; what is queued behind cannot start"
+                                      : "find what that call waits for; what is queued behind cannot start";
+  return fmt::format("its stream is stuck in {}", call);
+}
+
 std::string note_standing(const Case& job, const Process& process, Finding& finding) {
   const format::Thread* thread = thread_in_call(process);
   const format::ThreadStack* stack = main_stack(process);
@@ -53,14 +75,10 @@ std::string note_standing(const Case& job, const Process& process, Finding& find
     finding.details.push_back({"inside", call});
     phrase = fmt::format("it is inside {}{}", call, version);
   }
-  if (const format::Launch* kernel = stuck_kernel(process)) {
-    const std::string_view recorded = process.text(kernel->name);
-    finding.kernel = symbols::demangle(recorded);
-    finding.stream = stream_label(process, kernel->stream);
-    finding.evidence.push_back(
-        {"kernel", fmt::format("{} on {} has not finished; launched at {}", symbols::short_name(recorded),
-                               finding.stream, site_line(job, process, kernel->site))});
-    phrase = fmt::format("its kernel {} does not finish", symbols::short_name(recorded));
+  if (const format::Launch* work = stuck_work(process)) {
+    finding.stream = stream_label(process, work->stream);
+    const bool waits = work->kind == format::LaunchKind::kExternalWait;
+    phrase = waits ? note_stuck_wait(job, process, *work, finding) : note_stuck_kernel(job, process, *work, finding);
   }
   if (stack == nullptr && phrase.empty()) finding.evidence.push_back({"waits at", "not observed"});
   return phrase.empty() ? "it is outside CUDA and NCCL" : phrase;
@@ -132,10 +150,13 @@ std::string awaited_call(const Wait& wait) {
 }
 
 bool waits_outside_nccl(const Process& process) {
-  constexpr std::string_view kFolder = "torch/distributed/";
   const format::ThreadStack* stack = main_stack(process);
-  if (stack == nullptr || thread_in_call(process) != nullptr) return false;
-  for (const format::Frame& frame : process.stack(stack->site)) {
+  return stack != nullptr && thread_in_call(process) == nullptr && is_in_torch_distributed(process, *stack);
+}
+
+bool is_in_torch_distributed(const Process& process, const format::ThreadStack& stack) {
+  constexpr std::string_view kFolder = "torch/distributed/";
+  for (const format::Frame& frame : process.stack(stack.site)) {
     const std::string_view file = process.text(frame.file);
     const std::string_view inside = sites::within_packages(file);
     if (inside.empty() && sites::python_owner(file) == sites::Owner::kFramework) continue;

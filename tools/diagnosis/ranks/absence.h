@@ -33,6 +33,7 @@ std::string awaited_call(const Wait& wait);
 // Whether its main thread is blocked in torch.distributed but outside NCCL, as in the store or a Gloo barrier.
 // Reads the process's history.
 bool waits_outside_nccl(const dossier::Process& process);
+bool is_in_torch_distributed(const dossier::Process& process, const format::ThreadStack& stack);
 
 // Adds the line "last call": how far the rank had got.
 void note_last_collective(const Case& job, const dossier::Process& process, Finding& finding);

@@ -90,7 +90,7 @@ std::vector<Party> late_peers(const Case& job, const Spin& spin) {
   std::erase(peers, spin.process);
   // Those that were not left in a kernel themselves are the likeliest.
   std::stable_partition(peers.begin(), peers.end(),
-                        [](const Process* peer) { return fault_time(*peer) == 0 && stuck_kernel(*peer) == nullptr; });
+                        [](const Process* peer) { return fault_time(*peer) == 0 && stuck_work(*peer) == nullptr; });
   peers.resize(std::min(peers.size(), kMaxSuspects));
   std::vector<Party> late;
   for (const Process* peer : peers) {
@@ -168,7 +168,7 @@ void find_late_peers(const Case& job, Findings& findings) {
   if (has_explanation(findings)) return;
   // Without a time-out of its own, such a kernel just hangs.
   for (const Process* process : job.attempt.processes) {
-    const format::Launch* kernel = stuck_kernel(*process);
+    const format::Launch* kernel = stuck_work(*process);
     const format::Nanos stuck = stuck_time(*process, job.waits());
     if (kernel == nullptr || stuck == 0 || !waits_for_peers(process->text(kernel->name))) continue;
     const Spin spin{process, kernel, stuck};

@@ -40,7 +40,7 @@ bool add_frozen(const Case& job, const Alarm& alarm, Findings& findings) {
 }
 
 bool waits_in_its_kernel(const Process& process) {
-  const format::Launch* kernel = stuck_kernel(process);
+  const format::Launch* kernel = stuck_work(process);
   return kernel != nullptr && waits_for_peers(process.text(kernel->name));
 }
 
@@ -59,8 +59,9 @@ void add_lone_stall(const Case& job, const Alarm& alarm, Findings& findings) {
                      std::all_of(job.attempt.processes.begin(), job.attempt.processes.end(), [&](const Process* other) {
                        return other == &process || fate(*other) == Fate::kFinished;
                      });
-  if (!alone || job.waits().is_waiting(process) || open_incident(process, format::IncidentKind::kStall) == nullptr)
-    return;
+  const bool stalled =
+      open_incident(process, format::IncidentKind::kStall) != nullptr || stuck_work(process) != nullptr;
+  if (!alone || job.waits().is_waiting(process) || !stalled) return;
   findings.push_back(stalled_finding(job, {{&process, job.attempt.rank_of(process)}}, nullptr));
 }
 
@@ -87,7 +88,7 @@ void find_stalled_ranks(const Case& job, Findings& findings) {
   }
   if (roots.empty()) return add_lone_stall(job, *alarm, findings);
   // A kernel that does not finish may be waiting for an idle rank by ways that were not seen.
-  const auto in_kernel = [](const auto& root) { return stuck_kernel(*root.first.process) != nullptr; };
+  const auto in_kernel = [](const auto& root) { return stuck_work(*root.first.process) != nullptr; };
   if (!std::all_of(roots.begin(), roots.end(), in_kernel)) std::erase_if(roots, in_kernel);
   const auto held_up = [](const auto& root) { return waits_outside_nccl(*root.first.process); };
   if (roots.size() <= kMostStacksCompared && !std::all_of(roots.begin(), roots.end(), held_up))
