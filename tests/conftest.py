@@ -16,12 +16,13 @@ from harness import READER, Backend, Job, archive, sanitizers  # noqa: E402
 MARKERS = {
     "gpu": "needs a real GPU (all of tests/gpu)",
     "sim": "needs the simulator (all of tests/process)",
+    "torch": "needs the real PyTorch, on a GPU or with --torch (all of tests/frameworks)",
     "alone": "no other test may use the GPU meanwhile",
     "slow": "takes minutes, and runs only with --slow",
     "unsanitized(*sanitizers, reason)": "cannot work under these sanitizers",
     "unchecked(check, reason)": "its processes run without this check: leaks or locked_mutexes",
 }
-FOLDER_MARKERS = {"gpu": "gpu", "process": "sim"}
+FOLDER_MARKERS = {"gpu": "gpu", "process": "sim", "frameworks": "torch"}
 SHOWN_CHARACTERS = 3000  # of each output, when a test fails
 SCRATCH = "HARNESS_SCRATCH"  # names a folder that xdist's workers share
 JOBS = pytest.StashKey[list[Job]]()
@@ -30,6 +31,7 @@ FAILURE = pytest.StashKey[str]()
 
 def pytest_addoption(parser):
     parser.addoption("--backend", choices=("sim", "gpu"), default="sim", help="run over the simulator or a real GPU")
+    parser.addoption("--torch", metavar="VERSION", help="run this PyTorch of .deps/torch over the simulator")
     parser.addoption("--slow", action="store_true", help="also run the tests that take minutes")
     parser.addoption("--save", type=Path, metavar="FILE.tar.xz", help="keep output, reports and dossiers (15 MB)")
 
@@ -75,6 +77,8 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(marker)
         if item.get_closest_marker(other):
             item.add_marker(pytest.mark.skip(reason=f"needs --backend {other}"))
+        if item.get_closest_marker("torch") and other == "gpu" and not config.getoption("torch"):
+            item.add_marker(pytest.mark.skip(reason="needs the real PyTorch: make test-frameworks"))
         if item.get_closest_marker("slow") and not config.getoption("slow"):
             item.add_marker(pytest.mark.skip(reason="needs --slow"))
         for marker in item.iter_markers("unsanitized"):
@@ -120,7 +124,7 @@ def no_sanitizer_report(request, monkeypatch, sanitizer_logs):
 
 @pytest.fixture(scope="session")
 def backend(request):
-    return Backend(request.config.getoption("backend"))
+    return Backend(request.config.getoption("backend"), request.config.getoption("torch"))
 
 
 @pytest.fixture

@@ -33,9 +33,9 @@ unit-shim: $(UNIT_SHIM)
 unit-tools: $(UNIT_TOOLS)
 
 TEST_ENVIRONMENT = BUILDDIR='$(abspath $(BUILDDIR))' CUDA_HOME='$(CUDA_HOME)' NCCL_HOME='$(NCCL_HOME)' \
-  SANITIZE='$(SANITIZE)'
+  DEPS='$(DEPS)' SANITIZE='$(SANITIZE)'
 
-.PHONY: test test-gpu
+.PHONY: test test-frameworks test-gpu
 test:
 	@$(SETUP) build test
 	@$(MAKE) $(AGAIN) all sim gpu-programs unit
@@ -43,10 +43,21 @@ test:
 	$(UNIT_TOOLS) --gtest_brief=1
 	$(TEST_ENVIRONMENT) $(VENV_PYTHON) -m pytest -q -n $(JOBS) $(PYTEST_FLAGS)
 
+# The real PyTorch over the simulator.
+TORCH_VERSIONS ?= 2.11 2.14 newest
+test-frameworks:
+	@$(SETUP) build test
+	@$(MAKE) $(AGAIN) all sim-libs
+	DEPS='$(DEPS)' PYTHON='$(PYTHON)' tests/frameworks/install $(TORCH_VERSIONS)
+	status=0; for version in $(TORCH_VERSIONS); do \
+	  $(TEST_ENVIRONMENT) $(VENV_PYTHON) -m pytest -q -n $(JOBS) --torch=$$version tests/frameworks $(PYTEST_FLAGS) \
+	    || status=1; \
+	done; exit $$status
+
 # PyTorch and the other frameworks are the user's, so this runs the user's Python, and lends it the test tools.
 VENV_PACKAGES = $$($(VENV_PYTHON) -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 test-gpu:
 	@$(SETUP) build test
 	@$(MAKE) $(AGAIN) all gpu-programs
 	$(TEST_ENVIRONMENT) PYTHONPATH="$${PYTHONPATH:+$$PYTHONPATH:}$(VENV_PACKAGES)" \
-	  $(PYTHON) -m pytest -q --backend=gpu tests/scenarios tests/gpu $(PYTEST_FLAGS)
+	  $(PYTHON) -m pytest -q --backend=gpu tests/scenarios tests/frameworks tests/gpu $(PYTEST_FLAGS)

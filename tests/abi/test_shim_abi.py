@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness import READER, ROOT, SHIM
+from harness import BUILD, READER, ROOT, SHIM
 
 GLIBC = re.compile(r"lib(c|m|dl|rt|pthread)\.so\.\d+|ld-linux.*")
 without_sanitizers = pytest.mark.unsanitized("address", "thread", reason="a sanitizer brings its own library")
@@ -28,7 +28,8 @@ def test_needs_only_glibc(binary):
 
 
 def test_exports_exactly_the_allow_list():
-    allowed = {name for path in (ROOT / "shim/hooks").glob("*.exports") for name in path.read_text().split()}
+    lists = [*(BUILD / "obj/shim/hooks").glob("*.exports"), ROOT / "shim/hooks/process.exports"]
+    allowed = {name for path in lists for name in path.read_text().split()}
     assert {"abort", "dlsym", "ncclAllReduce", "cudaEventQuery"} <= allowed
     # A name with a version would read NAME@VERSION, and would not take the place of cudart's.
     assert symbols("--defined-only") == allowed

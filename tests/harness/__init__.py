@@ -1,6 +1,6 @@
 """Runs programs under the shim, over the simulator or on a real GPU, and reads the verdict."""
 
-from harness.backend import BUILD, READER, ROOT, SHIM, Backend
+from harness.backend import BUILD, DEPS, READER, ROOT, SHIM, Backend
 from harness.job import Job, Rank
 from harness.report import Report, read_report, reader
 from harness.source import Line, marked
@@ -8,6 +8,7 @@ from harness.waiting import wait_until
 
 __all__ = [
     "BUILD",
+    "DEPS",
     "READER",
     "ROOT",
     "SHIM",

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import importlib.util
 import os
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +14,20 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("BUILDDIR", "build")
 SHIM = BUILD / "lib/libncclguard.so"
 READER = BUILD / "bin/ncclguard"
+DEPS = Path(os.environ.get("DEPS", ROOT / ".deps"))
 SLOWDOWN = 3 if os.environ.get("SANITIZE") or os.environ.get("GUEST_ROOT") else 1  # stretches the time-outs
 
 # The caller's own settings must not decide a test.
-_NOT_INHERITED = ("NCCLGUARD_", "NCCL_", "TORCH_NCCL_", "TORCHELASTIC_", "SLURM_", "CUDA_DEVICE_MAX_", "LD_PRELOAD")
+_NOT_INHERITED = (
+    "NCCLGUARD_",
+    "NCCL_",
+    "TORCH_NCCL_",
+    "TORCH_DIST_",
+    "TORCHELASTIC_",
+    "SLURM_",
+    "CUDA_DEVICE_MAX_",
+    "LD_PRELOAD",
+)
 
 
 def built(path: Path) -> Path:
@@ -40,6 +52,18 @@ def _prepend(environment: dict[str, str], name: str, folders: list[Path]) -> Non
 @dataclass(frozen=True)
 class Backend:
     name: str
+    torch: str | None = None  # a folder of .deps/torch, whose real PyTorch runs over the simulator
+
+    @property
+    def python(self) -> str:
+        return str(built(DEPS / "torch" / self.torch / "bin/python")) if self.torch else sys.executable
+
+    def release_of(self, pattern: str) -> tuple[int, ...]:
+        """The version of the package, in the jobs' Python, whose name matches."""
+        folders = [*map(str, (DEPS / "torch" / self.torch).glob("lib/*/site-packages"))] if self.torch else sys.path
+        packages = importlib.metadata.distributions(path=folders)
+        version = next(package.version for package in packages if re.fullmatch(pattern, package.name))
+        return tuple(map(int, re.findall(r"\d+", version)[:3]))
 
     @property
     def simulated(self) -> bool:
@@ -54,7 +78,7 @@ class Backend:
         """Turns a source file, named from the project's root, into its command. Anything else is one already."""
         path = Path(program)
         if path.suffix == ".py":
-            return [sys.executable, str(ROOT / path)]
+            return [self.python, str(ROOT / path)]
         if path.suffix in (".cu", ".cpp"):
             return [str(built(BUILD / self.name / path.with_suffix("")))]
         return [str(program)]
@@ -66,7 +90,12 @@ class Backend:
         if self.simulated:
             environment["CUDASIM_LIB"] = str(BUILD / "sim/lib")
             _prepend(environment, "LD_LIBRARY_PATH", [BUILD / "sim/lib"])
-            _prepend(environment, "PYTHONPATH", [ROOT / "tests/sim/python/site-packages"])
+            if self.torch:
+                environment.pop("PYTHONDONTWRITEBYTECODE", None)  # each start would compile PyTorch again
+                major, minor, patch = self.release_of(r"nvidia.nccl.*")
+                environment["CUDASIM_NCCL_VERSION"] = f"{major}{minor:02}{patch:02}"
+            else:
+                _prepend(environment, "PYTHONPATH", [ROOT / "tests/sim/python/site-packages"])
         else:
             _prepend(environment, "LD_LIBRARY_PATH", _wheel_libraries())
         return environment

@@ -4,27 +4,18 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable
-from typing import Any
 
 from harness.expect import expect_fault
 from harness.job import Job, Rank
 from harness.report import Report
 from harness.source import marked
 
-SCRIPT = "tests/scenarios/jobs/caught_fault.py"
-WATCHDOG_ABORT = "terminate called"  # libstdc++ says so just before it aborts
-# Where one rank dies at once, the other's watchdog may meet NCCL's error first, and then sleeps four times this long.
-SHORT_DUMP_WAIT = {"TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": 100}
-
-
-def starter(launch: Callable[..., Job], simulated: bool) -> Callable[..., Job]:
-    flags = ["--light"] if simulated else []
-
-    def start(*arguments: str, **options: Any) -> Job:
-        return launch(SCRIPT, *flags, *arguments, **{"ranks": 2, **options})
-
-    return start
+SCRIPT = "tests/frameworks/jobs/caught_fault.py"
+RESCUE = "in place of the process"  # the shim's words for it
+KERNEL = "index_elementwise_kernel"
+# Before some aborts PyTorch waits this long for dumps, or four times as long. The default is 15 s.
+# A dump with stack traces takes seconds.
+SHORT_DUMP_WAIT = {"TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": 100, "TORCH_INCLUDE_STACK_TRACE": 0}
 
 
 def times(rank: Rank, word: str) -> list[float]:
@@ -43,6 +34,6 @@ def expect_printing_after(job: Job, seconds: float) -> None:
     job.wait_until(lambda: all(max(times(rank, "alive"), default=0) > mark for rank in job.ranks), "further output")
 
 
-def expect_index_fault(report: Report) -> None:
-    expect_fault(report, [0, 1], "index_elementwise_kernel", marked(SCRIPT, "fault"))
+def expect_index_fault(report: Report, ranks: list[int] | None = None) -> None:
+    expect_fault(report, ranks or [0, 1], KERNEL, marked(SCRIPT, "fault"))
     assert report.verdict["error"]["code"] == 710

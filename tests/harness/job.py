@@ -7,7 +7,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -100,7 +99,14 @@ class Job:
 
     def _torchrun(self, ranks: int) -> list[str]:
         flags = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={self._port}", "--no-python"]
-        return [sys.executable, "-m", "torch.distributed.run", *flags, "sh", str(Path(__file__).with_name("rank.sh"))]
+        return [
+            self.backend.python,
+            "-m",
+            "torch.distributed.run",
+            *flags,
+            "sh",
+            str(Path(__file__).with_name("rank.sh")),
+        ]
 
     def _identity(self, rank: int, ranks: int) -> Settings:
         place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": ranks, "NCCL_HOSTID": f"rank{rank}"}

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import READER, ROOT, marked, read_report, reader
+from harness import DEPS, READER, marked, read_report, reader
 from harness.expect import expect_fault
 
-INSTALLED = Path(os.environ.get("DEPS", ROOT / ".deps"), "launchers/bin")
+INSTALLED = DEPS / "launchers/bin"
 PATH = os.pathsep.join(map(str, [INSTALLED, READER.parent, os.environ["PATH"], "/usr/sbin"]))
 PYTHON = INSTALLED / "python"
 JOBS = Path(__file__).with_name("jobs")

@@ -38,7 +38,7 @@ def test_the_commands_of_the_readme(shell, environment, backend, tmp_path, expec
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     simulated = {name: backend.environment()[name] for name in ("CUDASIM_LIB", "LD_LIBRARY_PATH", "PYTHONPATH")}
     simulated["CUDASIM_DEVICES"] = 8
-    failing, install, run, demo, report, make_demo, make_test, preload = readme_commands()
+    failing, install, run, demo, report, make_demo, *make_tests, preload = readme_commands()
 
     shell(install, cwd=ROOT, path=environment, env=OFFLINE)
     assert shell("ncclguard path", path=environment) == f"{environment.parent}/lib/libncclguard.so\n"
@@ -50,7 +50,7 @@ def test_the_commands_of_the_readme(shell, environment, backend, tmp_path, expec
     expect_demo(shell(demo, path=environment))
     assert "scatter_values" in shell(report, status=1, path=environment)
     expect_demo(shell(make_demo, cwd=ROOT))
-    assert make_test == "make test"  # which is running
+    assert make_tests == ["make test", "make test-frameworks"]  # .ci/run runs both
 
     shell("pip uninstall --yes ncclguard", path=environment)
     assert [path for path in environment.parent.rglob("*") if "ncclguard" in str(path) and path.is_file()] == []

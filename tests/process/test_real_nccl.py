@@ -6,7 +6,7 @@ import pytest
 
 from harness.compare import run_beside_plain
 from harness.expect import expect_mentions
-from harness.toolkit import NCCL_HOME
+from harness.toolkit import NCCL_HOME, newest
 
 pytestmark = pytest.mark.unchecked("locked_mutexes", reason="NVIDIA's runtime destroys one at exit")
 
@@ -26,10 +26,10 @@ def call_nccl(launch):
     if not libraries:
         pytest.skip(f"{NCCL_HOME} has no libnccl.so.2")
 
-    def run(expression, **env):
+    def run(expression, library=libraries[0], **env):
         code = f"{PRELUDE}print({expression}, nccl.ncclGetLastError(None).decode())"
         env.update(LD_LIBRARY_PATH=None, CUDA_VISIBLE_DEVICES="")
-        return run_beside_plain(launch, sys.executable, "-c", code, libraries[0], env=env)
+        return run_beside_plain(launch, sys.executable, "-c", code, library, env=env)
 
     return run
 
@@ -52,6 +52,13 @@ def test_an_error_is_recorded_once_with_its_call_code_and_warning(call_nccl, cal
     (incident,) = report.json["processes"][0]["incidents"]
     assert (incident["call"], incident["code"], incident["message"]) == (call, int(code), warning)
     assert not report.json["run"]["simulated"]
+
+
+def test_the_newest_nccl_has_its_configured_collectives_seen(call_nccl):
+    expression = "nccl.ncclAllReduceConfig(None, None, ctypes.c_size_t(1), 7, 0, None, None, None)"
+    report = call_nccl(expression, newest("lib/libnccl.so.2")).report()
+    assert [each["call"] for each in report.json["processes"][0]["incidents"]] == ["ncclAllReduceConfig"]
+    assert report.json["coverage"]["unwatched_calls"] == []
 
 
 def test_an_absent_interface_is_traced_to_its_setting(call_nccl):

@@ -36,6 +36,8 @@ def test_any_other_abort_kills(run, steps):
     job = run(PROGRAM, *steps.split(), 0)
     assert job.statuses == ABORTED
     assert "joined" not in job.stdout
+    assert ("not rescued: " in job.stderr) == steps.startswith("fault")
+    assert ("not rescued: the main thread" in job.stderr) == ("main_thread" in steps)
 
 
 def test_the_monitor_follows_its_watchdog_as_the_same_incident(run):

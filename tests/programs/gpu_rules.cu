@@ -119,6 +119,8 @@ void fault_freezes_all() {
   usleep(kAmpleTime);
   SHOW(*ran);
   SHOW(cudaEventQuery(finished));
+  cudaStreamCaptureStatus status{};
+  SHOW(cudaStreamIsCapturing(innocent, &status));
 }
 
 }  // namespace

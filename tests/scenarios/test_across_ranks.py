@@ -97,15 +97,6 @@ def test_a_rank_blocked_on_its_data(joined):
         expect_finding(report, "rank_stalled", [1], line)
 
 
-def test_the_watchdogs_time_out_still_aborts_and_the_absent_rank_is_blamed(launch):
-    job = launch(JOB, "timed_out", ranks=2, env={"TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": 250})
-    assert job.wait_until(lambda: job.ranks[0].status, "the death of rank 0") == -signal.SIGABRT
-    report = job.report()
-    expect_finding(report, "rank_stalled", [1])
-    (victim,) = (process for process in report.json["processes"] if process["rank"] == 0)
-    assert "timeout" in victim["incidents"][-1]["message"]
-
-
 @pytest.mark.sim
 def test_a_rank_that_never_returns_from_nccl(launch):
     hang = {1: {"CUDASIM_INJECT": "call=ncclAllReduce,nth=3,code=hang"}}

@@ -3,17 +3,7 @@
 import re
 
 from harness import marked
-from harness.caught_fault import WATCHDOG_ABORT, expect_index_fault, expect_printing_after
 from harness.expect import expect_fault
-
-
-def test_a_caught_assert_is_named_while_both_ranks_print_on(launch_caught_fault):
-    job = launch_caught_fault(torchrun=True)
-    job.wait_for(WATCHDOG_ABORT)
-    expect_printing_after(job, 1)
-    report = job.report()
-    expect_index_fault(report)
-    assert (report.verdict["confidence"], report.verdict["action"]) == ("proved", "fix_code")
 
 
 def test_a_row_beyond_an_embedding_is_named_amid_matrix_products(run):

@@ -25,7 +25,7 @@ def shown(job):
         (RULES, "relaxed_thread", {}, [0, 0]),
         (RULES, "thread_local_capture", {}, [0, 0]),
         (RULES, "query_captured_event", {}, [907, 901]),
-        (RULES, "fault_freezes_all", {}, [0, 719, False, 719]),
+        (RULES, "fault_freezes_all", {}, [0, 719, False, 719, 719]),
         (HAZARDS, "wild_store", {}, [700, 700, 700, 0]),
         (HAZARDS, "misaligned_store", {}, [716, 716, 716, 0]),
     ],

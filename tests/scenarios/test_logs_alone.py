@@ -3,7 +3,6 @@
 import pytest
 
 from harness import read_report
-from harness.caught_fault import WATCHDOG_ABORT
 
 
 def expect_same_from_logs(job, kind):
@@ -15,10 +14,9 @@ def expect_same_from_logs(job, kind):
     assert (logged.kind, logged.ranks, logged.exit_code) == (kind, whole.ranks, 1)
 
 
-def test_a_device_fault(launch_caught_fault):
-    job = launch_caught_fault()
-    job.wait_for(WATCHDOG_ABORT)
-    job.wait_for("ncclguard: {")
+def test_a_device_fault(launch):
+    job = launch("examples/device_fault.py", ranks=2)
+    job.wait_for("ncclguard: {", rank=1)
     expect_same_from_logs(job, "device_fault")
 
 

@@ -59,7 +59,7 @@ $(SIM_RUNTIME): $(call sim_objects,runtime) | $(SIM_DRIVER)
 $(SIM_NCCL): $(call sim_objects,nccl) $(call sim_objects,common) $(SIM_STATIC_RUNTIME) | $(SIM_DRIVER)
 	$(call link_simulated_library,nccl*;)
 $(SIM_TORCH): $(call sim_objects,torch) $(call sim_objects,common) $(SIM_NCCL) $(SIM_RUNTIME)
-	$(call link_simulated_library,torch_*; _ZT*3c10*;)
+	$(call link_simulated_library,torch_*;)
 $(SIM_STATIC_RUNTIME): $(call sim_objects,runtime)
 $(SIM_DEVICE): $(call sim_objects,device)
 $(SIM_STATIC_RUNTIME) $(SIM_DEVICE):

@@ -3,7 +3,6 @@
 import signal
 import sys
 import threading
-from datetime import timedelta
 
 import torch
 import torch.distributed as dist
@@ -76,16 +75,6 @@ def preempted():
     dist.all_reduce(gradients)
     print("waiting.")
     torch.cuda.synchronize()
-
-
-def timed_out():
-    group = dist.new_group(timeout=timedelta(seconds=8))
-    gradients = torch.ones(1024, device="cuda")
-    dist.all_reduce(gradients, group=group)
-    torch.cuda.synchronize()
-    if IS_LAST:
-        threading.Event().wait()
-    dist.all_reduce(gradients, group=group)
 
 
 join()

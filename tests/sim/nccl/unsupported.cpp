@@ -11,7 +11,9 @@ ncclResult_t refuse(const char* name) {
 
 }  // namespace
 
-#define UNSUPPORTED(name) SIM_EXPORT_AS(name, +[] { return refuse(#name); })
+#define UNSUPPORTED(name) \
+  SIM_EXPORT_AS(          \
+      name, +[] { return refuse(#name); })
 
 UNSUPPORTED(ncclCommGetUniqueId)
 UNSUPPORTED(ncclCommGrow)

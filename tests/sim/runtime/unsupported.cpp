@@ -12,7 +12,9 @@ cudaError_t refuse(const char* name) {
 
 }  // namespace
 
-#define UNSUPPORTED(name) SIM_EXPORT_AS(name, +[] { return refuse(#name); })
+#define UNSUPPORTED(name) \
+  SIM_EXPORT_AS(          \
+      name, +[] { return refuse(#name); })
 
 UNSUPPORTED(cudaDeviceEnablePeerAccess)
 UNSUPPORTED(cudaDeviceGetDefaultMemPool)

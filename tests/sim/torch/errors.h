@@ -1,4 +1,4 @@
-// PyTorch's exception types, by their real names, and the border to Python.
+// Errors with PyTorch's messages, and the border to Python.
 #pragma once
 
 #include <nccl.h>
@@ -20,11 +20,8 @@ class Error : public std::exception {
 struct AcceleratorError : Error {
   using Error::Error;
 };
-struct DistError : Error {
+struct DistBackendError : Error {
   using Error::Error;
-};
-struct DistBackendError : DistError {
-  using DistError::DistError;
 };
 
 inline void check(cudaError_t error) {
@@ -35,12 +32,10 @@ inline void check(cudaError_t error) {
                          "stacktrace below might be incorrect. (simulated)");
 }
 
-inline std::string describe(ncclResult_t result) {
-  return std::string("NCCL error: ") + ncclGetErrorString(result) + "\nLast error:\n" + ncclGetLastError(nullptr);
-}
-
 inline void check(ncclResult_t result) {
-  if (result != ncclSuccess) throw DistBackendError(describe(result));
+  if (result == ncclSuccess) return;
+  throw DistBackendError(std::string("NCCL error: ") + ncclGetErrorString(result) + "\nLast error:\n" +
+                         ncclGetLastError(nullptr));
 }
 
 // What an exported function returns: null, or the message of its exception.

@@ -2,7 +2,6 @@
 #include <pthread.h>
 
 #include <future>
-#include <thread>
 
 #include "common/elements.h"
 #include "common/named_kernel.h"
@@ -102,14 +101,6 @@ void select_rows(const Operands& on, Execution& execution) {
       {"srcIndex < srcSelectDimSize", "/pytorch/aten/src/ATen/native/cuda/Indexing.cu", 1478, "indexSelectSmallIndex"});
 }
 
-void spin(const Operands& on, Execution& execution) {
-  constexpr double kCyclesPerSecond = 2e9;
-  const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(on.scalar / kCyclesPerSecond);
-  while (!execution.frozen() && std::chrono::steady_clock::now() < end) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
-}
-
 template <void (*run)(const Operands&, Execution&)>
 const void* kernel(const std::string& name) {
   return sim::named_kernel<Operands, run>(name);
@@ -137,7 +128,6 @@ const void* find_kernel(const std::string& operation) {
                           "EUlPcPKclE_EEvS7_SA_SA_RKT_bEUliE_EEvlT1_")},
       {"embedding", kernel<select_rows>("_ZN2at6native12_GLOBAL__N_121indexSelectSmallIndexIfljLi2ELi2ELin2EEEvNS_"
                                         "4cuda6detail10TensorInfoIT_T1_EE")},
-      {"sleep", kernel<spin>("_ZN2at4cuda12_GLOBAL__N_111spin_kernelEl")},
   };
   return kernels.at(operation);
 }

@@ -1,20 +1,12 @@
-// A process group: its communicator, made at first use, and its watchdog.
+// A process group's calls of NCCL. It has no watchdog: tests/frameworks runs the real one.
 #include <string_view>
 
-#include "torch/watchdog.h"
+#include "torch/errors.h"
 
 using c10::check;
 using c10::for_python;
 
 namespace {
-
-struct ProcessGroup {
-  c10d::Communicator communicator;
-  c10d::Watchdog watchdog;
-
-  ProcessGroup(const char* log_prefix, int64_t timeout_ms)
-      : watchdog(log_prefix, communicator, std::chrono::milliseconds(timeout_ms)) {}
-};
 
 // Mirrored by Collective in _native.py.
 struct Collective {
@@ -44,50 +36,28 @@ const char* torch_unique_id(ncclUniqueId* id) {
   return for_python([&] { check(ncclGetUniqueId(id)); });
 }
 
-const char* torch_group_create(ProcessGroup** group, const char* log_prefix, int64_t timeout_ms) {
-  return for_python([&] { *group = new ProcessGroup(log_prefix, timeout_ms); });
-}
-
-const char* torch_group_connect(ProcessGroup* group, const ncclUniqueId* id, int size, int rank) {
+const char* torch_group_connect(ncclComm_t* communicator, const ncclUniqueId* id, int size, int rank) {
   return for_python([&] {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 1;
-    check(ncclCommInitRankConfig(&group->communicator.handle, size, *id, rank, &config));
+    check(ncclCommInitRankConfig(communicator, size, *id, rank, &config));
   });
 }
 
-// Captured work is not watched.
-const char* torch_group_issue(ProcessGroup* group, const Collective* call) {
-  return for_python([&] {
-    if (group->communicator.ended) throw c10::DistBackendError("NCCL communicator was aborted");
-    check(issue(*call, group->communicator.handle));
-    cudaStreamCaptureStatus capture;
-    check(cudaStreamIsCapturing(call->stream, &capture));
-    if (capture != cudaStreamCaptureStatusNone) return;
-    cudaEvent_t end = nullptr;
-    check(cudaEventCreateWithFlags(&end, cudaEventDisableTiming));
-    check(cudaEventRecord(end, call->stream));
-    group->watchdog.watch(call->name, end);
-  });
+const char* torch_group_issue(ncclComm_t communicator, const Collective* call) {
+  return for_python([&] { check(issue(*call, communicator)); });
 }
 
 // What destroy_process_group() does.
-const char* torch_group_shutdown(ProcessGroup* group) {
+const char* torch_group_shutdown(ncclComm_t communicator) {
   return for_python([&] {
-    const ncclComm_t live = group->communicator.ended ? nullptr : group->communicator.handle;
-    if (live) check(ncclCommFinalize(live));
-    group->watchdog.stop();
-    if (live && !group->communicator.ended) check(ncclCommDestroy(live));
-    delete group;
+    check(ncclCommFinalize(communicator));
+    check(ncclCommDestroy(communicator));
   });
 }
 
 // What the destructor of a group that was never shut down does.
-const char* torch_group_abandon(ProcessGroup* group) {
-  return for_python([&] {
-    group->communicator.abort();
-    group->watchdog.stop();
-    delete group;
-  });
+const char* torch_group_abandon(ncclComm_t communicator) {
+  return for_python([&] { check(ncclCommAbort(communicator)); });
 }
 }

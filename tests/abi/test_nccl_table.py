@@ -1,4 +1,4 @@
-"""Holds the shim's table of NCCL calls against the nccl.h that it was built with."""
+"""Holds the shim's table of NCCL calls against the nccl.h that it was built with, and against the newest."""
 
 import re
 import subprocess
@@ -6,13 +6,9 @@ import subprocess
 import pytest
 
 from harness import ROOT, SHIM
-from harness.toolkit import NCCL_HOME
+from harness.toolkit import CUDA_HOME, NCCL_HOME, newest, without_comments
 
 HANDLES = {"ncclComm_t", "ncclWindow_t", "cudaStream_t", "CUstream"}
-
-
-def without_comments(path):
-    return re.sub(r"/\*.*?\*/|//[^\n]*", "", path.read_text(), flags=re.DOTALL)
 
 
 def passed_as(parameter):
@@ -21,9 +17,9 @@ def passed_as(parameter):
     return "pointer" if "*" in parameter or words[0] in HANDLES else words[0]
 
 
-@pytest.fixture(scope="module")
-def header():
-    return without_comments(NCCL_HOME / "include/nccl.h")
+@pytest.fixture(scope="module", params=["built", "newest"])
+def header(request):
+    return without_comments(NCCL_HOME / "include/nccl.h" if request.param == "built" else newest("include/nccl.h"))
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +53,24 @@ def test_signatures_written_into_the_table_are_the_headers(declared, table):
     }
 
 
+def exported(library):
+    listing = subprocess.run(["nm", "-D", "--defined-only", library], capture_output=True, text=True, check=True)
+    return set(re.findall(r"\bnccl[A-Z]\w+", listing.stdout))
+
+
 def test_the_shim_exports_the_hooked_calls_and_no_others(table):
-    exported = subprocess.run(["nm", "-D", "--defined-only", SHIM], capture_output=True, text=True, check=True).stdout
-    assert set(re.findall(r"\bnccl[A-Z]\w+", exported)) == {name for name, row in table.items() if row[0] != "PASS"}
+    assert exported(SHIM) == {name for name, row in table.items() if row[0] != "PASS"}
+
+
+def test_every_export_of_the_newest_library_is_in_the_table(table):
+    assert exported(newest("lib/libnccl.so.2")) - set(table) == set()
+
+
+def test_a_collectives_configuration_is_read_where_the_newest_header_has_it():
+    checks = """#include <nccl.h>
+#include "collective/request.h"
+using Own = ncclguard::collective::CollectiveConfig;
+static_assert(offsetof(Own, cta_policy) == offsetof(ncclCollConfig_t, CTAPolicy));"""
+    folders = [newest("include/nccl.h").parent, CUDA_HOME / "include", ROOT / "shim", ROOT / "include"]
+    command = ["g++", "-std=c++20", "-fsyntax-only", *(f"-I{folder}" for folder in folders), "-x", "c++", "-"]
+    subprocess.run(command, input=checks, text=True, check=True)
