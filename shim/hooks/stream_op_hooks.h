@@ -3,6 +3,8 @@
 
 #include <cuda.h>
 
+#include <tuple>
+
 #include "hooks/transfer_hooks.h"
 
 namespace ncclguard::hooks {
@@ -13,7 +15,7 @@ int wait_for_value(Call& call, CUstream stream, CUdeviceptr address, auto value,
   return external_wait(call, stream, {address, value});
 }
 
-int wait_for_host(Call& call, auto... rest) { return external_wait(call, *stream_among(rest...), {}); }
+int wait_for_host(Call& call, auto... rest) { return external_wait(call, std::get<CUstream>(std::tuple(rest...)), {}); }
 
 int write_value(Call& call, CUstream stream, CUdeviceptr address, auto value, unsigned /*flags*/) {
   return fill(call, address, value, 1, stream);
