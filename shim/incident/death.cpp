@@ -44,6 +44,7 @@ std::atomic<int> g_exit_status{0};
 
 thread_local int t_reporting = 0;  // the signal that this thread will die by
 thread_local bool t_reported = false;
+thread_local bool t_exits = false;
 
 // Without the shim the first death would have been the only one, so the rest give it time to happen. It may not: a
 // program can jump out of its own SIGABRT handler.
@@ -68,6 +69,8 @@ bool is_driver_thread() {
   prctl(PR_GET_NAME, name);
   return safe::field_text(name) == kDriverThread;
 }
+
+bool may_hold_crash() { return may_wait_for_exit() && !t_exits && !is_driver_thread(); }
 
 bool policy_is_exit() { return options::get().on_abort < settings::kPolicyGrace; }
 
@@ -141,6 +144,10 @@ void meet_abort(uintptr_t return_address) {
       caught.release();
       retire_watchdog(abort);
     }
+    if (may_hold_crash()) {
+      caught.release();
+      hold_crash(abort);
+    }
     abort.flags |= format::kNotRescued;
   }
   report_death(record(abort), SIGABRT, true);
@@ -149,13 +156,18 @@ void meet_abort(uintptr_t return_address) {
 void meet_fatal_signal(FatalSignal signal, uintptr_t address, CrashScene::From from) {
   if (t_reported || !armed_here()) return;
   t_reporting = signal.number;
-  const CrashesCaught caught;
+  CrashesCaught caught;
   const bool aborts = signal.number == SIGABRT && signal.self_inflicted;
   const Incident incident{.kind = format::IncidentKind::kSignal,
                           .code = signal.number,
                           .message = aborts ? record_libc_abort_message() : 0,
                           .site = CrashScene(address, from).record_stack(),
                           .breach = {.address = signal.fault_address}};
+  if (may_hold_crash()) {
+    t_reporting = 0;
+    caught.release();
+    hold_crash(incident);
+  }
   report_death(record(incident), signal.number, aborts);
 }
 
@@ -174,6 +186,7 @@ bool meet_termination(int signal) {
 bool begin_exit(int status) {
   if (!armed_here() || t_reporting != 0) return false;
   const safe::KeepErrno keep_errno;
+  t_exits = true;
   bool is_first = false;
   in_turn([&] {
     g_exit_status = status;

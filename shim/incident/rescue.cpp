@@ -1,5 +1,7 @@
 #include "incident/rescue.h"
 
+#include <algorithm>
+
 #include "incident/announce.h"
 #include "incident/death.h"
 #include "incident/incident.h"
@@ -72,16 +74,19 @@ void remind(uint64_t held) {
 }
 
 // Python joins PyTorch's threads while it finalises, before any exit call, and may never get past that.
+bool is_exiting() {
+  const Ending ending = safe::load(journal::process().ending);
+  return ending == Ending::kExiting || ending == Ending::kExited || python_is_finalizing();
+}
+
 uint64_t count_grace() {
   const uint64_t grace = options::get().grace_ns;
   const uint64_t held = safe::now() - g_rescued_at;
-  const Ending ending = safe::load(journal::process().ending);
   if (grace != safe::kForever) {
     if (held >= grace) end_rescued_process("the grace period is over");
     return grace - held;
   }
-  const bool exiting = ending == Ending::kExiting || ending == Ending::kExited || python_is_finalizing();
-  if (exiting && g_exit_deadline == safe::kForever) g_exit_deadline = safe::deadline_in(kExitTime);
+  if (is_exiting() && g_exit_deadline == safe::kForever) g_exit_deadline = safe::deadline_in(kExitTime);
   if (safe::time_until(g_exit_deadline) == 0) end_rescued_process("its exit has hung");
   remind(held);
   return safe::kSecond;
@@ -143,8 +148,19 @@ void retire_monitor() {
   ncclguard_end_thread();
 }
 
-bool may_wait_for_exit() { return may_rescue() && python_is_finalizing() && !safe::is_main_thread(); }
+bool may_wait_for_exit() { return may_rescue() && is_exiting() && !safe::is_main_thread(); }
 
-void wait_for_exit() { safe::sleep_until(safe::deadline_in(kExitTime)); }
+void wait_for_exit() { safe::sleep_until(safe::deadline_in(std::min(options::get().grace_ns, kExitTime))); }
+
+// A crashed thread may hold any lock, so it starts no grace thread and keeps the time itself.
+void hold_crash(format::Incident crash) {
+  uint64_t never = 0;
+  g_rescued_at.compare_exchange_strong(never, safe::now());
+  crash.flags |= format::kRescued;
+  if (format::Incident* recorded = record(crash)) publish(*recorded, false);
+  say("a thread crashed during the exit that follows the fault; the exit goes on without it");
+  wait_for_exit();
+  end_rescued_process("its exit has hung");
+}
 
 }  // namespace ncclguard::incident

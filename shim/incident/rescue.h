@@ -24,9 +24,11 @@ bool rescued();
 [[noreturn]] void retire_watchdog(format::Incident abort);
 [[noreturn]] void retire_monitor();
 
-// After a sticky error nccl2 writes a dump, on a thread that calls Python even if that is finalising. The program has
-// chosen its status by then, so such a thread waits for the exit, for a limited time.
+// nccl2's threads handle a sticky error even while the program exits, and then use Python or objects that are gone. The
+// program has chosen its status by then, so such a thread waits for the exit, for a limited time.
 bool may_wait_for_exit();
 void wait_for_exit();
+// For such a thread that has crashed. Records that, waits, and ends the process if the exit does not come.
+[[noreturn]] void hold_crash(format::Incident crash);
 
 }  // namespace ncclguard::incident

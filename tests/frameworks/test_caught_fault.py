@@ -63,9 +63,9 @@ def test_clean_up_returns_and_each_rank_keeps_its_status(launch_caught_fault, ba
     expect_index_fault(job.report())
 
 
-@pytest.mark.parametrize("seconds", [0.3, 1, 2])
+@pytest.mark.parametrize("seconds", [0, 0.3, 1, 2])
 def test_a_rank_that_exits_without_cleaning_up_keeps_its_status(launch_caught_fault, seconds):
-    """With PyTorch's defaults, nccl2 is then writing a dump, on a thread that calls Python."""
+    """nccl2 then meets the error among static destructors, or is writing a dump on a thread that calls Python."""
     job = launch_caught_fault(f"--exit-after={seconds}", "--no-destroy").wait()
     assert job.statuses == [42, 42]
     expect_index_fault(job.report())

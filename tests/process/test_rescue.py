@@ -5,6 +5,7 @@ import pytest
 from harness.dossier import ABORTED, EXITED, Journal, only_folder, script, summary
 
 PROGRAM = "tests/programs/watchdog_shapes.cu"
+OWN_SIGSEGV = pytest.mark.unsanitized("address", "thread", reason="the sanitizer reports the SIGSEGV and exits")
 
 pytestmark = pytest.mark.unchecked("leaks", reason="a retired thread is not unwound, so its exception is never freed")
 
@@ -77,6 +78,38 @@ def test_a_program_that_lingers_dies_by_sigabrt(run, env):
     job = run(PROGRAM, "fault", "watchdog", "linger", env=env)
     assert job.statuses == ABORTED
     assert job.report().kind == "device_fault"
+
+
+@pytest.mark.parametrize(
+    ("steps", "env", "status"),
+    [
+        ("fault abort_in_exit 42", {}, 42),
+        ("fault abort_in_exit 0", {}, 134),
+        pytest.param("fault segfault_in_exit 42", {}, 42, marks=OWN_SIGSEGV),
+        ("fault joined_in_exit 42", {"NCCLGUARD_GRACE": 1}, 42),
+    ],
+)
+def test_a_thread_that_crashes_during_the_exit_does_not_change_the_status(run, steps, env, status):
+    job = run(PROGRAM, *steps.split(), env=env)
+    assert job.statuses == [status]
+    assert "the exit goes on without it" in job.stderr
+    assert ("the exit handler finished" in job.stdout) == ("joined" not in steps)
+    assert job.report().kind == "device_fault"
+
+
+@pytest.mark.parametrize(
+    ("steps", "env"),
+    [
+        ("healthy abort_in_exit", {}),
+        ("fault abort_in_exit", {"NCCLGUARD_ON_ABORT": "abort"}),
+        ("fault exit_aborts", {}),
+        ("fault exit_aborts thread_exits", {}),
+    ],
+)
+def test_any_other_crash_during_the_exit_kills(run, steps, env):
+    job = run(PROGRAM, *steps.split(), 42, env=env)
+    assert job.statuses == ABORTED
+    assert "the exit goes on" not in job.stderr
 
 
 def test_the_handler_hears_of_the_fault_and_of_one_abort(run, tmp_path):

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <stdexcept>
@@ -65,6 +66,15 @@ void abort_while_handling(int) {
   }
 }
 
+void segfault(int) { raise(SIGSEGV); }
+
+template <void (*crash)(int)>
+void crash_beside() {
+  std::thread(crash, 0).detach();
+  sleep(2);
+  printf("the exit handler finished\n");
+}
+
 void take_shape(const std::string& shape) {
   const auto as_watchdog = [](void (*body)(int), int count = 1) { on_threads("pt_nccl_watchdg", count, body); };
   if (shape == "watchdog") as_watchdog(watchdog);
@@ -78,6 +88,11 @@ void take_shape(const std::string& shape) {
   if (shape == "timeout") as_watchdog([](int) { rethrow(kPreamble + std::string("Watchdog caught a timeout")); });
   if (shape == "other_text") as_watchdog([](int) { rethrow(kCudaError); });
   if (shape == "other_type") as_watchdog([](int) { rethrow<std::logic_error>(kPreamble + std::string(kCudaError)); });
+  if (shape == "abort_in_exit") atexit(crash_beside<plain_abort>);
+  if (shape == "segfault_in_exit") atexit(crash_beside<segfault>);
+  if (shape == "joined_in_exit") atexit([] { on_threads("worker", 1, plain_abort); });
+  if (shape == "exit_aborts") atexit(abort);
+  if (shape == "thread_exits") as_watchdog([](int) { exit(42); });
 }
 
 void sleep_forever() {
