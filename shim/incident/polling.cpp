@@ -23,12 +23,12 @@ bool is_long(const Polling& polling) { return polling.last - polling.first >= kL
 bool is_recent(const Polling& polling) { return safe::now() <= polling.last + kLongestDumpTime; }
 
 // Work that waited for a peer ends when its communicator is aborted, so a watchdog that does so may see it finish.
-bool then_aborted_a_communicator() {
+bool then_aborted_a_communicator(format::Nanos within = kPromptly) {
   const auto communicators = used_slots<format::Communicator>();
-  return std::any_of(communicators.begin(), communicators.end(), [](const format::Communicator& communicator) {
+  return std::any_of(communicators.begin(), communicators.end(), [&](const format::Communicator& communicator) {
     const format::Nanos ended = safe::load(communicator.ended);
     return safe::load(communicator.state) == format::CommunicatorState::kAborted && ended >= t_polling.first &&
-           ended <= t_polling.last + kPromptly;
+           ended <= t_polling.last + within;
   });
 }
 
@@ -81,7 +81,8 @@ bool gave_up_polling(std::string_view exception) {
   if (t_polling.last < std::max(t_polling.first, launched) + kShortestTimeOut) return false;
   if (safe::now() <= t_polling.last + kPromptly || then_aborted_a_communicator()) return true;
   // One that only watches may write logs and dumps for a long time before it aborts.
-  return launched == 0 && !safe::is_main_thread() && is_still_unfinished();
+  return launched == 0 && !safe::is_main_thread() &&
+         (is_still_unfinished() || then_aborted_a_communicator(kLongestDumpTime));
 }
 
 void note_awaited_work(format::Incident& abort) {

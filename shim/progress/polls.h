@@ -5,6 +5,7 @@
 
 #include "incident/polling.h"
 #include "journal/journal.h"
+#include "progress/allocations.h"
 #include "progress/streams.h"
 
 namespace ncclguard::progress {
@@ -13,6 +14,7 @@ inline thread_local Position t_polled;  // the work of incident::t_polling
 
 // Queries come in tight loops, so this takes its time from the journal and not from a clock.
 inline void note_poll(const Position& position, int result) {
+  if (t_in_nccl) return;  // ncclCommAbort waits for NCCL's own streams, on the watchdog's thread
   incident::Polling& polling = incident::t_polling;
   polling.failed = result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY;
   if (result == CUDA_SUCCESS && !polling.saw_it_finish && t_polled && t_polled.finished()) {

@@ -52,6 +52,16 @@ void after_clean_up(Member& me) {
   }).join();
 }
 
+void after_a_dump_and_clean_up(Member& me) {
+  std::thread([&me, event = start_waiting(me)] {
+    time_out(event);
+    usleep(kPolls * kPollPause);
+    CHECK(ncclCommAbort(me.communicator));
+    usleep(kPolls * kPollPause);
+    std::abort();
+  }).join();
+}
+
 void on_the_main_thread(Member& me) {
   start_waiting(me);
   for (int poll = 0; poll < kPolls && cudaStreamQuery(me.stream) == cudaErrorNotReady; ++poll) usleep(kPollPause);
@@ -121,6 +131,7 @@ int main(int argc, char** argv) {
   return run_scenarios(argc, argv,
                        {{"on_a_thread", on_a_thread},
                         {"after_clean_up", after_clean_up},
+                        {"after_a_dump_and_clean_up", after_a_dump_and_clean_up},
                         {"on_the_main_thread", on_the_main_thread},
                         {"crash_after_one_query", crash_after_one_query},
                         {"crash_long_after_polling", crash_long_after_polling},

@@ -16,7 +16,7 @@ def report_of(launch, case):
     return job.report()
 
 
-@pytest.mark.parametrize("case", ["on_a_thread", "after_clean_up", "on_the_main_thread"])
+@pytest.mark.parametrize("case", ["on_a_thread", "after_clean_up", "after_a_dump_and_clean_up", "on_the_main_thread"])
 def test_the_late_rank_is_blamed(launch, case):
     expect_finding(report_of(launch, case), "rank_stalled", [1])
 

@@ -38,6 +38,15 @@ void drain(const ncclComm& communicator) {
 }
 
 // Waits until every graph that captured the communicator has been destroyed.
+// NCCL has streams of its own, and waits for them on the thread that aborts.
+void drain_own_stream(const ncclComm& communicator) {
+  const OnDevice on_device(communicator.device);
+  cudaStream_t stream = nullptr;
+  if (cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking) != cudaSuccess) return;
+  cudaStreamSynchronize(stream);
+  cudaStreamDestroy(stream);
+}
+
 void release(const Communicator& communicator) {
   wait_for_none(communicator->captured_plans);
   {
@@ -139,6 +148,7 @@ ncclResult_t ncclCommAbort(ncclComm_t handle) {
     if (!handle) return ncclSuccess;
     const Communicator communicator = find_communicator(handle, "CommAbort");
     cancel_kernels(*communicator);
+    drain_own_stream(*communicator);
     release(communicator);
     return ncclSuccess;
   });
