@@ -6,6 +6,7 @@
 #include <map>
 
 #include "diagnosis/fate.h"
+#include "diagnosis/fault/ordering.h"
 #include "diagnosis/waits.h"
 
 namespace ncclguard::diagnosis {
@@ -20,11 +21,8 @@ constexpr format::Nanos kShortestOwnTimeOut = 10 * dossier::kSecond;
 // A kernel at the head of a stream for less than this is only slow.
 constexpr format::Nanos kLongKernel = dossier::kSecond / 2;
 
-// The default stream and the blocking streams of its context wait for each other's earlier work.
 bool are_ordered(const format::Stream* one, const format::Stream* other) {
-  if (one == nullptr || other == nullptr || one->context != other->context) return false;
-  const uint32_t flags = one->flags | other->flags;
-  return (flags & format::kDefaultStream) != 0 && (flags & format::kNonBlockingStream) == 0;
+  return one != nullptr && other != nullptr && one->context == other->context && fault::share_a_barrier(*one, *other);
 }
 
 // An idle server may post a wait long before its next request.

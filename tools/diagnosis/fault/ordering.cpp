@@ -25,11 +25,8 @@ bool is_legacy(const format::Stream& stream) {
 
 bool is_blocking(const format::Stream& stream) { return (stream.flags & format::kNonBlockingStream) == 0; }
 
-// The default stream waits for all earlier work on blocking streams, and they wait for its.
 Hold hold_by_barrier(const Window& own, const Launch& launch, const Window& other) {
-  const bool ordered =
-      is_legacy(*own.stream) ? is_blocking(*other.stream) : is_blocking(*own.stream) && is_legacy(*other.stream);
-  if (!ordered) return Hold::kFree;
+  if (!share_a_barrier(*own.stream, *other.stream)) return Hold::kFree;
   const auto later = std::partition_point(other.launches.begin(), other.launches.end(),
                                           [&](const Launch& earlier) { return earlier.seq < launch.seq; });
   if (later == other.launches.begin()) return Hold::kFree;
@@ -70,6 +67,10 @@ bool restrain(Window& window, const std::vector<Window>& windows) {
 }
 
 }  // namespace
+
+bool share_a_barrier(const format::Stream& one, const format::Stream& other) {
+  return is_legacy(one) ? is_blocking(other) : is_blocking(one) && is_legacy(other);
+}
 
 void apply_ordering(std::vector<Window>& windows) {
   bool changed = true;

@@ -7,6 +7,9 @@
 
 namespace ncclguard::diagnosis::fault {
 
+// The default stream waits for all earlier work on its context's blocking streams, and they wait for its.
+bool share_a_barrier(const format::Stream& one, const format::Stream& other);
+
 // Closes each window before work that cannot have started, and sets Window::held_from.
 void apply_ordering(std::vector<Window>& windows);
 
