@@ -55,14 +55,13 @@ void find_unexplained_waits(const Case& job, Findings& findings) {
   }
   if (last != nullptr) {
     describe_wait(job, *last, finding);
-  } else if (open_incident(*alarm->process, format::IncidentKind::kStall) != nullptr ||
-             stuck_work(*alarm->process) != nullptr) {
+  } else if (const format::Launch* work = stuck_work(*alarm->process);
+             work != nullptr || open_incident(*alarm->process, format::IncidentKind::kStall) != nullptr) {
     const Party stuck{alarm->process, job.attempt.rank_of(*alarm->process)};
     const Finding stall = stalled_finding(job, {stuck}, nullptr);
     finding.summary =
         fmt::format("{} makes no progress, perhaps for want of a peer: {}", rank_phrase(stuck.rank), stall.summary);
     finding.evidence = stall.evidence;
-    const format::Launch* work = stuck_work(*alarm->process);
     if (work != nullptr && work->kind == format::LaunchKind::kExternalWait) finding.next = stall.next;
     finding.identity = stall.identity;
   } else {
