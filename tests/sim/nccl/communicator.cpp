@@ -37,7 +37,6 @@ void drain(const ncclComm& communicator) {
   wait_for_none(communicator.queued_plans);
 }
 
-// Waits until every graph that captured the communicator has been destroyed.
 // NCCL has streams of its own, and waits for them on the thread that aborts.
 void drain_own_stream(const ncclComm& communicator) {
   const OnDevice on_device(communicator.device);
@@ -47,6 +46,7 @@ void drain_own_stream(const ncclComm& communicator) {
   cudaStreamDestroy(stream);
 }
 
+// Waits until every graph that captured the communicator has been destroyed.
 void release(const Communicator& communicator) {
   wait_for_none(communicator->captured_plans);
   {
