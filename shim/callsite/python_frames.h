@@ -98,6 +98,8 @@ struct Position {
   std::string function;
   uint32_t line = 0;
   bool started = true;  // Python's own tracebacks leave out a frame that has not
+
+  bool operator==(const Position&) const = default;
 };
 
 // Nothing where the frame does not lead to a sound code object.

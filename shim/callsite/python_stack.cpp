@@ -114,12 +114,16 @@ Site own_site_in(const Runtime& runtime, uintptr_t thread, Site caller) {
 }
 
 // How many of the outermost frames two readings of one thread share. A frame that has moved on is the last.
-size_t steady_frames(const RawStack& before, const RawStack& after) {
+// `positions` are those of `before`, read between the two.
+size_t steady_frames(const Runtime& runtime, const RawStack& before, std::span<const Position> positions,
+                     const RawStack& after) {
   size_t count = 0;
-  while (count < before.frames.size() && count < after.frames.size()) {
+  while (count < positions.size() && count < after.frames.size()) {
     const RawFrame& was = before.frames[count];
     const RawFrame& is = after.frames[count];
-    if (was.code != is.code || was.version != is.version) break;
+    if (was.code != is.code) break;
+    // Before 3.12 a version also moves when some other code object is freed, so the position itself decides.
+    if (was.version != is.version && position_of<ForeignMemory>(runtime, is) != positions[count]) break;
     ++count;
     if (was.instruction != is.instruction) break;
   }
@@ -177,7 +181,7 @@ Site site_of(const Runtime& runtime, const Thread& thread) {
 
     const std::vector<Position> positions = positions_of<ForeignMemory>(runtime, before);
     const RawStack after = read_stack<ForeignMemory>(runtime, thread.state);
-    const size_t steady = std::min(positions.size(), steady_frames(before, after));
+    const size_t steady = steady_frames(runtime, before, positions, after);
     if (after.walked == Walk::kBroken || steady == 0) continue;
     const Site site = intern_stack(std::span(positions).first(steady), 0);
     if (steady == before.frames.size() && before.identity.lasting) g_stacks.store(before.identity.fingerprint(), site);

@@ -238,6 +238,19 @@ def threads():
     print(json.dumps([waiter.native_id, busy.native_id, stack_from(sys._current_frames()[waiter.ident])]), flush=True)
 
 
+def freed_code():
+    """Frees code objects all over the heap, so that some share a count with those of the sleeping main thread."""
+
+    def free_code():
+        while True:
+            [freed_code.__code__.replace() for _ in range(2000)]
+
+    sys.setswitchinterval(1e-4)  # the main thread needs the GIL between its calls
+    threading.Thread(target=free_code, daemon=True).start()
+    for _ in range(500):
+        probe.probe_threads()  # [beside freed code]
+
+
 def cost():
     """Not a test: prints the nanoseconds that a known stack of 30 frames costs."""
 

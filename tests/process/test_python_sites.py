@@ -151,6 +151,14 @@ def test_other_threads_are_read_while_they_run_and_end(play, version):
     assert churning and churning <= set(range(line("churn") - 2, line("join") + 1))
 
 
+@pytest.mark.parametrize("version", ["3.9", "3.10", "3.11"])  # later code objects have numbers of their own
+def test_a_sleeping_threads_stack_is_whole_while_another_frees_code(play, version):
+    job = play(interpreter(version), "freed_code")
+    main = [site for site in launches(job) if site.name.startswith(f"{job.ranks[0].pid} ")]
+    assert len(main) == 500
+    assert {site.chosen and site.chosen.line for site in main} == {line("beside freed code")}
+
+
 def test_a_source_file_that_changed_since_is_not_quoted(run, tmp_path):
     script = tmp_path / "train.py"
     source = f"import ctypes, os\nctypes.CDLL('{PROBE}')['__cudaProbeLaunch'](b'', 0)\nos.kill(os.getpid(), 9)\n"
