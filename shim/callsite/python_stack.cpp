@@ -130,23 +130,33 @@ size_t steady_frames(const Runtime& runtime, const RawStack& before, std::span<c
   return count;
 }
 
-// False where a thread that began or ended meanwhile broke the list.
+// The state after `previous`, or the first one where that is 0.
+std::optional<uintptr_t> next_thread(const Runtime& runtime, uintptr_t interpreter, uintptr_t previous) {
+  if (previous == 0) return runtime.first_thread(interpreter);
+  ThreadLinks links{};
+  return read<ForeignMemory>(links, previous) ? std::optional(links.next) : std::nullopt;
+}
+
+// False where a thread that began or ended meanwhile changed a link that was followed. Back links prove nothing: the
+// interpreter sets them in a step of their own, and can be preempted between the two.
 bool follow_threads(const Runtime& runtime, std::vector<Thread>& found) {
   found.clear();
   const uintptr_t interpreter = runtime.is_initialized() != 0 ? runtime.main_interpreter() : 0;
+  if (interpreter == 0) return true;
   uintptr_t previous = 0;
-  for (uintptr_t state = interpreter == 0 ? 0 : runtime.first_thread(interpreter); state != 0;) {
+  uintptr_t state = runtime.first_thread(interpreter);
+  while (state != 0 && found.size() < kMostThreads) {
     ThreadLinks links{};
     Thread thread{.state = state};
-    if (!read<ForeignMemory>(links, state) || links.previous != previous || links.interpreter != interpreter ||
-        !read<ForeignMemory>(thread.pthread, state + runtime.layout.thread.pthread)) {
+    if (!read<ForeignMemory>(links, state) || links.interpreter != interpreter ||
+        !read<ForeignMemory>(thread.pthread, state + runtime.layout.thread.pthread) ||
+        next_thread(runtime, interpreter, previous) != state) {
       return false;
     }
     found.push_back(thread);
-    if (found.size() == kMostThreads) break;
     previous = std::exchange(state, links.next);
   }
-  return true;
+  return next_thread(runtime, interpreter, previous) == state;
 }
 
 }  // namespace

@@ -251,6 +251,15 @@ def freed_code():
         probe.probe_threads()  # [beside freed code]
 
 
+def half_linked():
+    """Leaves the list of threads as a thread does that is preempted while it adds a new one at the head."""
+    main_interpreter = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyInterpreterState_Main", ctypes.pythonapi))
+    head = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(("PyInterpreterState_ThreadHead", ctypes.pythonapi))
+    newcomer = ctypes.create_string_buffer(512)
+    ctypes.c_void_p.from_address(head(main_interpreter())).value = ctypes.addressof(newcomer)
+    probe.probe_threads()  # [half linked]
+
+
 def cost():
     """Not a test: prints the nanoseconds that a known stack of 30 frames costs."""
 

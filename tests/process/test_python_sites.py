@@ -159,6 +159,13 @@ def test_a_sleeping_threads_stack_is_whole_while_another_frees_code(play, versio
     assert {site.chosen and site.chosen.line for site in main} == {line("beside freed code")}
 
 
+@each_version
+def test_threads_are_found_while_a_new_one_is_half_linked(play, version):
+    job = play(interpreter(version), "half_linked")
+    (main,) = [site for site in launches(job) if site.name.startswith(f"{job.ranks[0].pid} ")]
+    assert main.chosen == Frame(str(ROOT / JOB), line("half linked"), "half_linked")
+
+
 def test_a_source_file_that_changed_since_is_not_quoted(run, tmp_path):
     script = tmp_path / "train.py"
     source = f"import ctypes, os\nctypes.CDLL('{PROBE}')['__cudaProbeLaunch'](b'', 0)\nos.kill(os.getpid(), 9)\n"
