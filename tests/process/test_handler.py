@@ -85,7 +85,7 @@ def test_the_handler_is_told_of_an_incident_that_is_no_death(launch, tmp_path, e
 @pytest.mark.parametrize("name", ["usr1", "term"])
 @pytest.mark.parametrize("caught", [True, False])
 def test_the_notify_signal_never_changes_a_death(run, caught, name):
-    steps = [f"handle={getattr(signal, 'SIG' + name.upper()).value}"] if caught else []
+    steps = [f"handle={getattr(signal, 'SIG' + name.upper()).value}", "abort_waits_until_handled"] if caught else []
     job = run(STEPS, *steps, "arm", "thread", "abort", env={"NCCLGUARD_NOTIFY": name})
     assert job.statuses == ABORTED
     assert job.stdout.count("handled") == caught

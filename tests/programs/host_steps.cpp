@@ -1,8 +1,10 @@
 // Takes the steps named by its arguments, in order, without any GPU. "NAME=VALUE" gives a step its value.
 // After "thread" the remaining steps run on a second thread, and after "threads" on several at once.
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/wait.h>
 
+#include <atomic>
 #include <barrier>
 #include <csetjmp>
 #include <functional>
@@ -38,7 +40,17 @@ void on_crashes(void (*handler)(int), int flags = 0) {
   for (const int signal : {SIGSEGV, SIGABRT}) on(signal, handler, flags);
 }
 
-void say_handled(int) { say("handled"); }
+std::atomic<bool> g_handled{false};
+
+void say_handled(int) {
+  say("handled");
+  g_handled = true;
+}
+
+// A signal for another thread would otherwise race with the death.
+void wait_until_handled(int) {
+  while (!g_handled) poll(nullptr, 0, 1);
+}
 
 // More handlers than the shim has room to watch, each of which must come back as it went in.
 template <int kLeft = 40>
@@ -208,6 +220,7 @@ const auto& kSteps = *new std::map<std::string, std::function<void(Value)>>{
     {"handler_repairs", [](Value) { expect_faults(); }},
     {"handle", [](Value signal) { on(std::stoi(signal), say_handled); }},
     {"handle_with_signal", [](Value number) { signal(std::stoi(number), say_handled); }},
+    {"abort_waits_until_handled", [](Value) { on(SIGABRT, wait_until_handled); }},
     {"swap_handlers", [](Value) { swap_handlers(); }},
     {"jump_out_of_faults", [](Value) { jump_out_of_faults(); }},
     {"fault_in_good_health", [](Value) { fault_in_good_health(); }},
