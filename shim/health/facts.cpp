@@ -27,6 +27,8 @@ class Gatherer {
 
   void start() { worker_.start(name_); }
 
+  void ask_to_poll() { worker_.request(); }
+
   void ask_to_refresh() {
     refresh_ = true;
     worker_.request();
@@ -107,6 +109,11 @@ void gather_facts() {
   g_gpu.start();
   incident::before_report(refresh);
   incident::on_exit(stop);
+}
+
+void await_gpu_facts() {
+  g_gpu.ask_to_poll();
+  g_gpu.wait_until(safe::deadline_in(kPatience));
 }
 
 }  // namespace ncclguard::health

@@ -33,6 +33,7 @@ const char* fill_all(Driver& table, void* library) {
   fill(table.parameter_of[0], library, "cuFuncGetParamInfo");
   fill(table.parameter_of[1], library, "cuKernelGetParamInfo");
   fill(table.context_of_green, library, "cuCtxFromGreenCtx");
+  fill(table.core_dump_setting, library, "cuCoredumpGetAttribute");
   table.library = library;
   table.simulated = symbol(library, "ncclguard_simulated_driver") != nullptr;
   return nullptr;

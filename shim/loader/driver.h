@@ -56,6 +56,7 @@ struct Driver {
   CUresult (*name_of[2])(const char**, void*);
   CUresult (*parameter_of[2])(void*, size_t, size_t*, size_t*);
   CUresult (*context_of_green)(CUcontext*, void*);
+  decltype(&::cuCoredumpGetAttribute) core_dump_setting;  // null before 12.1
 
   void* library;
   bool simulated;

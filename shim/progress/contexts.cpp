@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "health/facts.h"
 #include "journal/journal.h"
 #include "loader/driver.h"
 #include "options/options.h"
@@ -96,6 +97,14 @@ void prepare_marks(Context& context) {
   options::warn("could not set up progress markers on the GPU; a fault inside a graph will name the whole graph");
 }
 
+// Of the current context, whether NCCLGUARD_AUTOPSY or the job asked for it.
+bool dumps_core_at_a_fault() {
+  bool enabled = false;
+  size_t bytes = sizeof enabled;
+  return driver().core_dump_setting != nullptr &&
+         driver().core_dump_setting(CU_COREDUMP_ENABLE_ON_EXCEPTION, &enabled, &bytes) == CUDA_SUCCESS && enabled;
+}
+
 Context* set_up(CUcontext handle) {
   const std::lock_guard lock(g_setting_up);
   if (Context* known = known_context(handle)) return known;
@@ -120,6 +129,8 @@ Context* set_up(CUcontext handle) {
   context->fault_recorded = 0;
   context->job_noticed = false;
   prepare_marks(*context);
+  // If a core dump begins while NVML starts, NVML's thread can keep a lock of the driver's, and the dump hangs for good.
+  if (dumps_core_at_a_fault()) health::await_gpu_facts();
   context->handle.store(handle, std::memory_order_release);
   return context;
 }

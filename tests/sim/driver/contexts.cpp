@@ -1,6 +1,7 @@
 // Contexts and each thread's stack of them. A primary context keeps its handle across a reset.
 #include <map>
 
+#include "common/settings.h"
 #include "driver/api.h"
 #include "driver/capture.h"
 #include "driver/memory.h"
@@ -131,6 +132,13 @@ void api::context_synchronize(CUcontext handle) {
   Context& context = given_or_current(handle);
   check_not_capturing(context);
   wait_until_idle(context);
+}
+
+// It only answers; no dump is ever written.
+void api::core_dump_setting(CUcoredumpSettings wanted, void* value, size_t* bytes) {
+  given_or_current(nullptr);
+  require(wanted == CU_COREDUMP_ENABLE_ON_EXCEPTION && *bytes == sizeof(bool), CUDA_ERROR_INVALID_VALUE);
+  *static_cast<bool*>(value) = setting("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", 0) != 0;
 }
 
 }  // namespace sim

@@ -3,6 +3,7 @@
 // NVMLSIM is a list of KEY=VALUE with commas between them:
 //   xid=N                 one Xid event on the first GPU that is watched; may be repeated
 //   hang=FUNCTION         that function never returns
+//   start_ms=N            NVML takes that long to start
 //   lost=1                the GPU is unreachable after the first look at its ECC counters
 //   ecc_uncorrected=N, ecc_corrected=N, nvlink_errors=N, pcie_replays=N
 //                         the counter rises by N after its first reading
@@ -10,6 +11,7 @@
 // Without NVMLSIM, events are not supported: the simulated driver's faults make none, and that must not read "no Xid".
 #include <unistd.h>
 
+#include <chrono>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -17,6 +19,7 @@
 #include <mutex>
 #include <sstream>
 #include <string>
+#include <thread>
 #include <vector>
 
 // Declared here from NVML's documentation, apart from the shim's declarations, so that a slip in one shows.
@@ -102,6 +105,7 @@ extern "C" {
 
 nvmlReturn_t nvmlInit_v2() {
   const Call call(__func__);
+  std::this_thread::sleep_for(std::chrono::milliseconds(call.number("start_ms")));
   return kSuccess;
 }
 
