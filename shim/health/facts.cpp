@@ -27,7 +27,8 @@ class Gatherer {
 
   void start() { worker_.start(name_); }
 
-  void ask_to_poll() { worker_.request(); }
+  // False if the poll was not done in time.
+  bool poll_within(uint64_t timeout) { return !worker_.running() || worker_.run_round(timeout); }
 
   void ask_to_refresh() {
     refresh_ = true;
@@ -112,8 +113,10 @@ void gather_facts() {
 }
 
 void await_gpu_facts() {
-  g_gpu.ask_to_poll();
-  g_gpu.wait_until(safe::deadline_in(kPatience));
+  static std::atomic<bool> gave_up{false};
+  if (gave_up || g_gpu.poll_within(kPatience)) return;
+  gave_up = true;
+  options::warn("NVML is slow to start; a GPU core dump that begins before it has started may hang");
 }
 
 }  // namespace ncclguard::health

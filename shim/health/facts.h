@@ -7,7 +7,8 @@ namespace ncclguard::health {
 // can each hang. A sticky error, an NCCL error and the exit wait for those threads, for two seconds at most.
 void gather_facts();
 
-// Returns once NVML has started and has met every context in the journal, or after two seconds.
+// Returns once NVML has started and has met every context in the journal, or after two seconds. Once that
+// time has run out, later calls do not wait.
 void await_gpu_facts();
 
 }  // namespace ncclguard::health

@@ -129,6 +129,13 @@ def test_a_hung_nvml_holds_up_neither_an_exit_nor_an_incident(run, function):
     assert checklist(failing.report())["host_memory"]["status"] != "not observed"
 
 
+def test_a_wait_for_nvml_that_ran_out_at_the_start_does_not_cost_the_fault_its_xid(run):
+    slow = {"CUDA_ENABLE_COREDUMP_ON_EXCEPTION": 1, "NVMLSIM": "start_ms=3000,xid=79"}
+    job = run(PROGRAM, env={**slow, "CUDASIM_INJECT": "kernel=step_kernel,nth=1,code=719"})
+    assert job.stderr.count("NVML is slow to start") == 1
+    assert job.report().verdict["error"] == {"code": 719, "xid": 79}
+
+
 class Port:
     """One port in a stand-in for /sys/class/infiniband."""
 
