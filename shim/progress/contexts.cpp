@@ -129,7 +129,7 @@ Context* set_up(CUcontext handle) {
   context->fault_recorded = 0;
   context->job_noticed = false;
   prepare_marks(*context);
-  // If a core dump begins while NVML starts, NVML's thread can keep a lock of the driver's, and the dump hangs for good.
+  // If a core dump begins while NVML starts, NVML's thread can keep one of the driver's locks, and the dump hangs.
   if (dumps_core_at_a_fault()) health::await_gpu_facts();
   context->handle.store(handle, std::memory_order_release);
   return context;

@@ -10,8 +10,6 @@ from harness.expect import expect_fault, expect_mentions
 AUTOPSY = {"NCCLGUARD_AUTOPSY": 1}
 TIMEOUT = 25
 
-pytestmark = pytest.mark.alone  # the driver's dump can hang while another process faults on the same GPU
-
 
 def expect_proved_by_the_dump(report, *fault, **options):
     expect_fault(report, *fault, **options)
