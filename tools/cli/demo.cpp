@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "cli/launch.h"
+#include "cli/outcome.h"
 #include "cli/verb.h"
 #include "report/printable.h"
 

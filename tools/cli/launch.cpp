@@ -1,19 +1,13 @@
 #include "cli/launch.h"
 
 #include <fmt/format.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
-#include <chrono>
-#include <csignal>
 #include <cstring>
 #include <filesystem>
 
-#include "cli/reading.h"
-#include "dossier/folders.h"
-#include "dossier/liveness.h"
+#include "cli/verb.h"
 #include "report/printable.h"
 
 namespace ncclguard::cli {
@@ -22,54 +16,6 @@ namespace {
 constexpr const char* kShimName = "libncclguard.so";
 constexpr int kCannotRun = 126;
 constexpr int kNotFound = 127;
-
-sigset_t signals_to_pass_on() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int each : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGCHLD})
-    sigaddset(&signals, each);
-  return signals;
-}
-
-bool is_since(const dossier::Process& process, const Ended& ended) {
-  return dossier::is_local(process) && process.self.started >= ended.started;
-}
-
-// A signal that the crashing thread blocks, or has no stack for, ends a process before the shim can record it.
-void fill_in_signal(dossier::Dossier& dossier, const Ended& ended) {
-  if (!WIFSIGNALED(ended.wait_status) || WTERMSIG(ended.wait_status) == SIGKILL) return;
-  for (dossier::Process& process : dossier.processes) {
-    format::Process& self = process.self;
-    if (!is_since(process, ended) || self.pid != static_cast<uint32_t>(ended.pid)) continue;
-    if (self.ending != format::Ending::kNone) continue;
-    self.ended = process.last_seen();
-    self.ending = format::Ending::kSignaled;
-    self.status = WTERMSIG(ended.wait_status);
-  }
-}
-
-std::optional<Outcome> outcome_in(const std::vector<std::string>& folders, const Ended& ended, bool only_offspring) {
-  dossier::Dossier dossier = dossier::load(folders);
-  fill_in_signal(dossier, ended);
-  std::vector<const dossier::Attempt*> since;
-  std::vector<const dossier::Attempt*> offspring;
-  for (const dossier::Attempt& attempt : dossier.attempts) {
-    bool is_new = false;
-    bool is_own = false;
-    for (const dossier::Process* process : attempt.processes) {
-      const format::Process& self = process->self;
-      if (!is_since(*process, ended)) continue;
-      is_new = true;
-      is_own |= self.pid == static_cast<uint32_t>(ended.pid) || self.parent_pid == static_cast<uint32_t>(ended.pid);
-    }
-    if (is_new) since.push_back(&attempt);
-    if (is_own) offspring.push_back(&attempt);
-  }
-  if (offspring.empty() && (only_offspring || since.empty())) return std::nullopt;
-  symbols::Symbolizer symbolizer(library_folder());
-  const diagnosis::Diagnosis found = diagnose_newest(offspring.empty() ? since : offspring, symbolizer);
-  return Outcome{found.verdict.kind, report::render_text({dossier, found, symbolizer})};
-}
 
 }  // namespace
 
@@ -119,35 +65,6 @@ void become(const std::vector<std::string>& command) {
   const int error = errno;
   fmt::print(stderr, "ncclguard: cannot run {}: {}\n", report::printable(command.front()), std::strerror(error));
   _exit(error == ENOENT ? kNotFound : kCannotRun);
-}
-
-Ended supervise(const std::vector<std::string>& command) {
-  const sigset_t signals = signals_to_pass_on();
-  sigset_t before;
-  sigprocmask(SIG_BLOCK, &signals, &before);
-  const auto on_child = std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, there is no status to wait for
-  Ended ended{.started = static_cast<format::Nanos>(std::chrono::steady_clock::now().time_since_epoch().count())};
-  ended.pid = fork();
-  if (ended.pid < 0) throw Refusal(fmt::format("cannot start a process: {}", std::strerror(errno)));
-  if (ended.pid == 0) {
-    std::signal(SIGCHLD, on_child);
-    sigprocmask(SIG_SETMASK, &before, nullptr);
-    become(command);
-  }
-  while (waitpid(ended.pid, &ended.wait_status, WNOHANG) == 0) {
-    siginfo_t sent{};
-    // A terminal's signals reach the whole process group, and must not arrive twice.
-    if (sigwaitinfo(&signals, &sent) > 0 && sent.si_signo != SIGCHLD && sent.si_code != SI_KERNEL)
-      kill(ended.pid, sent.si_signo);
-  }
-  sigprocmask(SIG_SETMASK, &before, nullptr);
-  return ended;
-}
-
-std::optional<Outcome> outcome_of(const Ended& ended) {
-  std::optional<Outcome> outcome = outcome_in(dossier::default_folders(), ended, false);
-  // Every job of this user's on the node shares those, whatever its own folder.
-  return outcome ? outcome : outcome_in(dossier::fallback_folders(), ended, true);
 }
 
 }  // namespace ncclguard::cli

@@ -1,13 +1,8 @@
 // Starting a command under the shim.
 #pragma once
 
-#include <sys/types.h>
-
-#include <optional>
 #include <string>
 #include <vector>
-
-#include "diagnosis/diagnosis.h"
 
 namespace ncclguard::cli {
 
@@ -29,22 +24,5 @@ void preload_shim();
 
 // Replaces this process. If that fails it says why, and exits with 127 or 126 as a shell would.
 [[noreturn]] void become(const std::vector<std::string>& command);
-
-struct Ended {
-  pid_t pid = 0;
-  int wait_status = 0;
-  format::Nanos started = 0;
-};
-
-// Runs the command to its end, passing on the signals that this process is sent.
-Ended supervise(const std::vector<std::string>& command);
-
-struct Outcome {
-  diagnosis::Kind kind;
-  std::string text;  // the report
-};
-
-// The verdict on what that command left where the shim would put it; nothing if no dossier is there.
-std::optional<Outcome> outcome_of(const Ended& ended);
 
 }  // namespace ncclguard::cli

@@ -8,6 +8,7 @@
 #include <filesystem>
 
 #include "cli/launch.h"
+#include "cli/outcome.h"
 #include "cli/verb.h"
 #include "diagnosis/fate.h"
 #include "diagnosis/health/facts.h"
