@@ -25,11 +25,11 @@ $(OBJ)/shim/hooks/%.exports: shim/hooks/%.def shim/part.mk
 $(OBJ)/shim/exports.map: $(EXPORTS)
 	{ echo '{ global:'; sed 's/$$/;/' $^; echo 'local: *; };'; } >$@
 
-$(SHIM): $(SHIM_OBJECTS) $(OBJ)/shim/exports.map
+$(SHIM): $(SHIM_OBJECTS) $(OBJ)/shim/exports.map shim/state.ld
 	@mkdir -p $(@D)
 	$(CXX) $(CXXFLAGS) $(LDFLAGS) -shared -o $@ $(SHIM_OBJECTS) -static-libstdc++ -static-libgcc \
 	  -Wl,--version-script=$(OBJ)/shim/exports.map,-soname,libncclguard.so,-z,defs,-z,now,-z,nodelete \
-	  -Wl,--gc-sections,-Bsymbolic-functions,--wrap=dl_iterate_phdr -pthread -ldl
+	  -Wl,--gc-sections,-Bsymbolic-functions,--wrap=dl_iterate_phdr,-T,shim/state.ld -pthread -ldl
 
 .PHONY: shim
 shim: $(SHIM)

@@ -9,13 +9,14 @@
 
 #include "callsite/libraries.h"
 #include "options/options.h"
+#include "safe/forks.h"
 #include "safe/words.h"
 
 namespace ncclguard::callsite::python {
 namespace {
 
 using Destructor = void (*)(void*);
-Destructor g_free_code = nullptr;
+NCCLGUARD_INHERITED Destructor g_free_code = nullptr;
 
 void count_and_free(void* code) {
   codes_freed_at(reinterpret_cast<uintptr_t>(code)).fetch_add(1, std::memory_order_release);
@@ -70,7 +71,7 @@ bool look_for_runtime() {
                   " (3.9 to 3.15 are known); call sites will be native stacks");
     return true;
   }
-  if (runtime.layout.code.version == kAbsent) {
+  if (runtime.layout.code.version == kAbsent && !sees_freed_code(runtime)) {
     safe::store(g_free_code, safe::load(code_destructor(runtime)));
     safe::store(code_destructor(runtime), count_and_free);
   }

@@ -54,6 +54,7 @@ bool start_watching_gpu() {
   note_unwatched_imports();
   static std::once_flag once;
   std::call_once(once, [] {
+    incident::note_gpu_use();
     progress::watch_driver_prints();
     progress::start_poller(on_progress);
     incident::on_exit(on_exit);

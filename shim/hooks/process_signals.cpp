@@ -1,36 +1,79 @@
-// The C library's ways to install a signal handler. Only SIGTERM's is touched, and the program never sees that.
+// The C library's ways to set or ask for a signal's action or a signal stack. The program never sees the shim's.
 #include <csignal>
 
 #include "hooks/process_next.h"
-#include "incident/termination.h"
+#include "incident/actions.h"
+#include "incident/signal_stack.h"
 
 namespace {
 
+namespace incident = ncclguard::incident;
+using incident::Action;
 using ncclguard::hooks::Next;
-using ncclguard::incident::as_installed;
-using ncclguard::incident::with_termination_noted;
 
-using Action = struct sigaction;
+using SetHandler = Next<sighandler_t(int, sighandler_t)>;
 
 constinit Next<int(int, const Action*, Action*)> g_sigaction("sigaction");
-constinit Next<sighandler_t(int, sighandler_t)> g_signal("signal");
+constinit Next<int(const stack_t*, stack_t*)> g_sigaltstack("sigaltstack");
+constinit Next<int(int, int)> g_siginterrupt("siginterrupt");
+constinit SetHandler g_signal("signal");
+constinit SetHandler g_sysv_signal("sysv_signal");
+constinit SetHandler g_sigset("sigset");
 
-[[gnu::constructor]] void start() { find_ahead(g_sigaction, g_signal); }
+[[gnu::constructor]] void start() {
+  find_ahead(g_sigaction, g_sigaltstack, g_siginterrupt, g_signal, g_sysv_signal, g_sigset);
+}
+
+// These reach sigaction inside the C library, where no hook sees it.
+template <class Function, class Value>
+auto with_programs_action(Next<Function>& next, int number, Value value) {
+  incident::hand_back(number);
+  const auto result = next.get()(number, value);
+  incident::intercept(number);
+  return result;
+}
 
 }  // namespace
 
+int incident::real_sigaction(int signal, const Action* wanted, Action* earlier) {
+  return g_sigaction.get()(signal, wanted, earlier);
+}
+
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 NCCLGUARD_LIBC_HOOK int sigaction(int number, const Action* wanted, Action* earlier) noexcept {
-  if (number != SIGTERM) return g_sigaction.get()(number, wanted, earlier);
-  Action noted = wanted != nullptr ? *wanted : Action{};
-  noted.sa_handler = with_termination_noted(noted.sa_handler);
-  const int result = g_sigaction.get()(number, wanted != nullptr ? &noted : nullptr, earlier);
-  if (result == 0 && earlier != nullptr) earlier->sa_handler = as_installed(earlier->sa_handler);
+  const int result = incident::real_sigaction(number, wanted, earlier);
+  if (result != 0) return result;
+  if (earlier != nullptr) *earlier = incident::as_set_by_program(number, *earlier);
+  if (wanted != nullptr) incident::intercept(number);
   return result;
 }
 
 NCCLGUARD_LIBC_HOOK sighandler_t signal(int number, sighandler_t handler) noexcept {
-  if (number != SIGTERM) return g_signal.get()(number, handler);
-  return as_installed(g_signal.get()(number, with_termination_noted(handler)));
+  return with_programs_action(g_signal, number, handler);
+}
+
+NCCLGUARD_LIBC_HOOK sighandler_t sysv_signal(int number, sighandler_t handler) noexcept {
+  return with_programs_action(g_sysv_signal, number, handler);
+}
+
+NCCLGUARD_LIBC_HOOK sighandler_t sigset(int number, sighandler_t handler) noexcept {
+  return with_programs_action(g_sigset, number, handler);
+}
+
+NCCLGUARD_LIBC_HOOK int siginterrupt(int number, int interrupts) noexcept {
+  return with_programs_action(g_siginterrupt, number, interrupts);
+}
+
+NCCLGUARD_LIBC_HOOK int sigaltstack(const stack_t* wanted, stack_t* earlier) noexcept {
+  const int result = g_sigaltstack.get()(wanted, earlier);
+  if (result == 0) incident::hide_signal_stack(earlier);
+  return result;
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+// The C library's other names for them. In strict ISO C, signal() is __sysv_signal.
+asm(".globl __sigaction, bsd_signal, ssignal, __sysv_signal\n"
+    ".set __sigaction, sigaction\n"
+    ".set bsd_signal, signal\n"
+    ".set ssignal, signal\n"
+    ".set __sysv_signal, sysv_signal");

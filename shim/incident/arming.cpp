@@ -6,14 +6,13 @@
 
 #include <csignal>
 
+#include "incident/actions.h"
 #include "incident/child.h"
 #include "incident/handler.h"
 #include "incident/identity.h"
 #include "incident/incident.h"
 #include "incident/program.h"
-#include "incident/signals.h"
 #include "incident/survive.h"
-#include "incident/termination.h"
 #include "journal/journal.h"
 #include "journal/mapping.h"
 #include "journal/storage.h"
@@ -29,6 +28,7 @@ constexpr uint64_t kCrashArmingTime = journal::kPlaces * journal::kProbePatience
 safe::LockWord g_lock{0};
 std::atomic<bool> g_decided{false};
 std::atomic<pid_t> g_pid{0};
+bool g_parent_was_armed = false;
 
 void say_armed() {
   const format::Process& self = journal::process();
@@ -79,10 +79,9 @@ void arm_once(void (*open)(), void (*start)()) {
   open();
   options::find_mistakes(journal::warn_once_per_node);
   prepare_handler();
-  install_signal_handlers();
+  intercept_signals();
   start();
   g_armed = true;
-  note_terminations();
   record_annotations();
   if (options::get().log == options::Log::kInfo) say_armed();
 }
@@ -94,7 +93,7 @@ void note_start() {
   g_pid = getpid();
 }
 
-// A fork in the middle of arming leaves that half done, so the child stays inert then too.
+// A fork in the middle of arming leaves that half done, so that counts as decided too.
 void note_fork() {
   g_pid = getpid();
   safe::forget_thread_id();
@@ -102,9 +101,11 @@ void note_fork() {
   if (g_lock.exchange(0) != 0) g_decided = true;
   g_armed = false;
   if (journal::g_header == nullptr) return;
-  remove_signal_handlers();
+  stop_intercepting();
   journal::detach();
 }
+
+void note_armed_parent() { g_parent_was_armed = true; }
 
 bool armed_here() { return armed() && g_pid == getpid(); }
 
@@ -123,7 +124,7 @@ bool arm_with(void (*open)(), void (*start)()) {
 
 bool arm_for_crash() {
   if (g_pid == 0) note_start();
-  if (g_decided || g_pid != getpid()) return armed_here();
+  if (g_decided || g_parent_was_armed || g_pid != getpid()) return armed_here();
   const Deadline deadline(kCrashArmingTime);
   return arm_with([] { journal::open_storage(probe_in_child, false); }, lend_signal_stack);
 }

@@ -22,4 +22,7 @@ bool arming_decided();
 void note_start();
 void note_fork();
 
+// A forked child that may arm does so only for a GPU, NCCL or the C API. A helper's abort is not the job's.
+void note_armed_parent();
+
 }  // namespace ncclguard::incident

@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "incident/actions.h"
 #include "incident/announce.h"
 #include "incident/arming.h"
 #include "incident/housekeeping.h"
@@ -13,12 +14,12 @@
 #include "incident/publisher.h"
 #include "incident/raising.h"
 #include "incident/rescue.h"
-#include "incident/signals.h"
 #include "incident/summary.h"
 #include "incident/survive.h"
 #include "incident/table.h"
 #include "incident/watchdogs.h"
 #include "options/options.h"
+#include "safe/large_stack.h"
 #include "safe/lock.h"
 #include "safe/names.h"
 
@@ -96,6 +97,7 @@ void report_death(const Incident* incident, int signal, bool by_policy) {
   g_death_due = safe::deadline_in(kTimeToDie);
   t_reported = true;
   t_reporting = 0;
+  if (has_default_action(signal)) hand_back(signal);  // the stack may have no room for another handler
 }
 
 Incident describe_abort(const CrashScene& scene, const Exception& exception) {
@@ -112,6 +114,66 @@ int final_status(int status) {
   return status == 0 && rescued() && !options::get().keeps_status_zero ? kAbortStatus : status;
 }
 
+// Another crash handler may have put the default actions back past the hooks. A fault in a step of the report must end
+// that step, and not the process.
+void intercept_crashes() {
+  for (const int signal : kCrashSignals) intercept(signal);
+}
+
+void report_abort(uintptr_t return_address) {
+  if (!arm_for_crash()) return;
+  intercept_crashes();
+  const CrashScene scene(return_address, CrashScene::From::kCall);
+  const Exception exception = scene.exception();
+  const bool by_heartbeat = is_heartbeat_abort(scene, exception);
+  if (by_heartbeat && rescued() && !safe::is_main_thread()) retire_monitor();
+  Incident abort = describe_abort(scene, exception);
+  const WatchdogAbort watchdog = classify_abort(scene, exception);
+  if (by_heartbeat || watchdog != WatchdogAbort::kNone || gave_up_polling(exception.type)) {
+    abort.flags |= format::kByWatchdog;
+    note_awaited_work(abort);
+  }
+  if (may_rescue() && !is_driver_thread()) {
+    if (watchdog == WatchdogAbort::kHoldsNoLock && !safe::is_main_thread() && begin_grace()) retire_watchdog(abort);
+    if (may_hold_crash()) hold_crash(abort);
+    abort.flags |= format::kNotRescued;
+  }
+  report_death(record(abort), SIGABRT, true);
+}
+
+void report_signal(FatalSignal signal, uintptr_t address, CrashScene::From from) {
+  t_reporting = signal.number;
+  intercept_crashes();
+  const bool aborts = signal.number == SIGABRT && signal.self_inflicted;
+  const Incident incident{.kind = format::IncidentKind::kSignal,
+                          .code = signal.number,
+                          .message = aborts ? record_libc_abort_message() : 0,
+                          .site = CrashScene(address, from).record_stack(),
+                          .breach = {.address = signal.fault_address}};
+  if (may_hold_crash()) {
+    t_reporting = 0;
+    hold_crash(incident);
+  }
+  report_death(record(incident), signal.number, aborts);
+}
+
+void report_termination(int signal) {
+  in_turn([&] {
+    record_ending(Ending::kSignaled, signal);
+    restore_lost_journal(kHastyFlush);
+    flush_mirror(kHastyFlush);
+    g_death_due = safe::deadline_in(kTimeToTerminate);
+  });
+}
+
+void report_exit(int status) {
+  begin_exit(status);
+  run_before_death();
+  in_turn([&] { record_ending(Ending::kExited, final_status(status)); });
+  finish_publishing();
+  wait_out_death();
+}
+
 }  // namespace
 
 bool death_is_reported() { return t_reported; }
@@ -123,63 +185,16 @@ void meet_crash_in_report() {
 
 void meet_abort(uintptr_t return_address) {
   meet_crash_in_report();
-  if (t_reported || !arm_for_crash()) return;
-  // A thread that is retired runs no destructor.
-  CrashesCaught caught;
-  const CrashScene scene(return_address, CrashScene::From::kCall);
-  const Exception exception = scene.exception();
-  const bool by_heartbeat = is_heartbeat_abort(scene, exception);
-  if (by_heartbeat && rescued() && !safe::is_main_thread()) {
-    caught.release();
-    retire_monitor();
-  }
-  Incident abort = describe_abort(scene, exception);
-  const WatchdogAbort watchdog = classify_abort(scene, exception);
-  if (by_heartbeat || watchdog != WatchdogAbort::kNone || gave_up_polling(exception.type)) {
-    abort.flags |= format::kByWatchdog;
-    note_awaited_work(abort);
-  }
-  if (may_rescue() && !is_driver_thread()) {
-    if (watchdog == WatchdogAbort::kHoldsNoLock && !safe::is_main_thread() && begin_grace()) {
-      caught.release();
-      retire_watchdog(abort);
-    }
-    if (may_hold_crash()) {
-      caught.release();
-      hold_crash(abort);
-    }
-    abort.flags |= format::kNotRescued;
-  }
-  report_death(record(abort), SIGABRT, true);
+  if (!t_reported) safe::on_large_stack([&] { report_abort(return_address); });
 }
 
 void meet_fatal_signal(FatalSignal signal, uintptr_t address, CrashScene::From from) {
-  if (t_reported || !armed_here()) return;
-  t_reporting = signal.number;
-  CrashesCaught caught;
-  const bool aborts = signal.number == SIGABRT && signal.self_inflicted;
-  const Incident incident{.kind = format::IncidentKind::kSignal,
-                          .code = signal.number,
-                          .message = aborts ? record_libc_abort_message() : 0,
-                          .site = CrashScene(address, from).record_stack(),
-                          .breach = {.address = signal.fault_address}};
-  if (may_hold_crash()) {
-    t_reporting = 0;
-    caught.release();
-    hold_crash(incident);
-  }
-  report_death(record(incident), signal.number, aborts);
+  if (!t_reported && armed_here()) safe::on_large_stack([&] { report_signal(signal, address, from); });
 }
 
 bool meet_termination(int signal) {
   if (t_reporting != 0) return false;
-  if (!armed_here()) return true;
-  in_turn([&] {
-    record_ending(Ending::kSignaled, signal);
-    restore_lost_journal(kHastyFlush);
-    flush_mirror(kHastyFlush);
-    g_death_due = safe::deadline_in(kTimeToTerminate);
-  });
+  if (armed_here()) safe::on_large_stack([&] { report_termination(signal); });
   return true;
 }
 
@@ -200,11 +215,7 @@ bool begin_exit(int status) {
 int finish_exit(int status) {
   if (!armed_here() || t_reporting != 0) return status;
   const safe::KeepErrno keep_errno;
-  begin_exit(status);
-  run_before_death();
-  in_turn([&] { record_ending(Ending::kExited, final_status(status)); });
-  finish_publishing();
-  wait_out_death();
+  safe::on_large_stack([&] { report_exit(status); });
   return final_status(status) != (status & kStatusMask) ? final_status(status) : status;
 }
 

@@ -16,9 +16,12 @@ inline thread_local bool t_seen = false;
 bool arm_thread();
 
 // Reads the settings, opens the journal and installs the signal handlers, once. Returns armed(): false under
-// NCCLGUARD_DISABLE, and in the forked child of an armed process. A thread's first call also gives it a signal stack,
-// so that an overflow of its own can be reported; later calls are cheap.
+// NCCLGUARD_DISABLE, and in the forked child of a process that has used a GPU. A thread's first call also gives it a
+// signal stack, so that an overflow of its own can be reported; later calls are cheap.
 inline bool arm() { return t_seen ? armed() : arm_thread(); }
+
+// From now on CUDA refuses to work in a forked child, so the shim stays inert there.
+void note_gpu_use();
 
 // Records an incident, prints its facts, and starts the handler and the notify signal. It fills in seq, time and the
 // thread, folds repeats, and never waits for the handler. A kDeviceAssert is only recorded.

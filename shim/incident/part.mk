@@ -1,6 +1,7 @@
 # The crash path runs in signal handlers, in a process whose heap and locks may be broken. Its objects may call each
 # other and what crash_path.imports lists, and nothing else; the shim does not link otherwise.
-CRASH_PATH_SOURCES := $(filter-out %/threads.cpp,$(wildcard $(patsubst %,shim/%/*.cpp,safe options journal incident))) \
+CRASH_PATH_SOURCES := $(filter-out %/threads.cpp %/forks.cpp %/signal_stack.cpp, \
+    $(wildcard $(patsubst %,shim/%/*.cpp,safe options journal incident))) \
   $(patsubst %,shim/callsite/%.cpp,frame_table python_crash python_lines)
 CRASH_PATH_IMPORTS := shim/incident/crash_path.imports
 
@@ -12,4 +13,5 @@ $(SHIM): $(OBJ)/shim/crash_path.ok
 
 # The job's signal handlers run above these frames, and may throw or end their thread. Without clean-up code, the job's
 # unwinder passes through them and never meets the shim's private one.
-$(patsubst %,$(OBJ)/shim/%.o,incident/signals incident/termination hooks/process): override CXXFLAGS += -fno-exceptions
+$(patsubst %,$(OBJ)/shim/%.o,incident/signals incident/actions hooks/process hooks/process_signals hooks/process_libraries): \
+  override CXXFLAGS += -fno-exceptions

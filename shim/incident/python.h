@@ -9,8 +9,6 @@ extern "C" {
 
 namespace ncclguard::incident {
 
-inline bool python_is_yet_to_start() { return Py_IsInitialized != nullptr && Py_IsInitialized() == 0; }
-
 inline bool python_is_finalizing() {
   const auto query = Py_IsFinalizing != nullptr ? Py_IsFinalizing : _Py_IsFinalizing;
   return query != nullptr && query() != 0;

@@ -1,32 +1,22 @@
-// The shim's signal handlers. They change neither which signals kill the process nor which handlers run. Signal-safe.
+// What the shim does with a signal that it sees first. It changes neither which signals kill the process nor which
+// handlers run. Signal-safe.
 #pragma once
 
 #include <cstdint>
 
+#include "incident/actions.h"
+
 namespace ncclguard::incident {
 
-void install_signal_handlers();
+// Runs the program's handler, or the default action for a null one, and records the death that follows.
+void meet_signal(Handler handler, int signal, siginfo_t* info, void* context);
 
-// For the child of a fork.
-void remove_signal_handlers();
+// False where the signal would end the process.
+inline bool program_catches(int signal) { return !has_default_action(signal); }
 
-// False where the signal would end the process, whether or not the shim sees it first.
-bool program_catches(int signal);
-
-// While it lives, the shim also takes the crash signals whose default action the program has put back, as other crash
-// handlers do. A fault in a step of the report then ends that step and not the process.
-class CrashesCaught {
- public:
-  CrashesCaught();
-  CrashesCaught(const CrashesCaught&) = delete;
-  CrashesCaught& operator=(const CrashesCaught&) = delete;
-  ~CrashesCaught() { release(); }
-
-  void release();
-
- private:
-  uint32_t taken_ = 0;  // one bit for each signal
-};
+// For a thread that blocks SIGTERM to call now and then. The default action would end a process whose main thread waits
+// in the kernel, as for a dead file server, where the shim's function in its place cannot run.
+void take_stuck_termination();
 
 // Spans a raise() or a kill() by which the process signals itself. That is how other crash handlers end a process,
 // having put the default action back, and how Python ends after Ctrl-C.

@@ -7,6 +7,7 @@
 #include <csetjmp>
 #include <utility>
 
+#include "incident/actions.h"
 #include "safe/system.h"
 
 namespace ncclguard::incident {
@@ -37,8 +38,12 @@ int start_timer(int signal, uint64_t timeout) {
 Deadline::Deadline(uint64_t timeout)
     : abort_timer_(start_timer(SIGABRT, timeout)), kill_timer_(start_timer(SIGKILL, timeout + kKillDelay)) {
   sigset_t crashes;
+  sigset_t pending;
   sigemptyset(&crashes);
-  for (const int signal : kCrashSignals) sigaddset(&crashes, signal);
+  sigpending(&pending);
+  for (const int signal : kCrashSignals) {
+    if (sigismember(&pending, signal) != 1) sigaddset(&crashes, signal);  // the program may be holding one back
+  }
   pthread_sigmask(SIG_UNBLOCK, &crashes, &mask_);
 }
 
@@ -65,8 +70,7 @@ void abandon_step() {
 }
 
 void die_by(int signal) {
-  struct sigaction by_default {};
-  sigaction(signal, &by_default, nullptr);
+  set_true_default(signal);
   sigset_t only;
   sigemptyset(&only);
   sigaddset(&only, signal);

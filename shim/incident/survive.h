@@ -1,6 +1,7 @@
 // Bounds on what a broken process does for its dossier. Signal-safe.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdint>
@@ -8,6 +9,7 @@
 namespace ncclguard::incident {
 
 inline constexpr std::array kCrashSignals{SIGABRT, SIGSEGV, SIGBUS, SIGILL, SIGFPE};
+inline bool is_crash(int signal) { return std::count(kCrashSignals.begin(), kCrashSignals.end(), signal) != 0; }
 
 // While it lives, the calling thread takes crash signals, and gets SIGABRT at the time-out. The process gets SIGKILL a
 // little later, for a thread that is stuck where no other signal reaches it.

@@ -1,8 +1,5 @@
 // Arming in a healthy process: the one part of this folder that is outside the crash path.
 #include <pthread.h>
-#include <sys/mman.h>
-
-#include <csignal>
 
 #include "incident/arming.h"
 #include "incident/housekeeping.h"
@@ -10,13 +7,15 @@
 #include "incident/mirror.h"
 #include "incident/pruner.h"
 #include "incident/publisher.h"
+#include "incident/signal_stack.h"
+#include "incident/signals.h"
 #include "journal/storage.h"
 #include "options/options.h"
+#include "safe/forks.h"
+#include "safe/lock.h"
 
 namespace ncclguard::incident {
 namespace {
-
-constexpr size_t kSignalStackBytes = 256 << 10;
 
 struct Question {
   journal::Place place{};
@@ -25,8 +24,9 @@ struct Question {
 };
 constinit Question g_questions[journal::kPlaces];
 
-pthread_key_t g_signal_stack;
-bool g_has_key = false;
+safe::LockWord g_saving{0};
+bool g_saved = false;
+std::atomic<bool> g_uses_gpu{false};
 
 void answer(void* pointer) {
   Question& question = *static_cast<Question*>(pointer);
@@ -47,30 +47,31 @@ journal::Probe probe_on_thread(journal::Place place) {
   return question.answered != 0 ? question.answer : journal::Probe{};
 }
 
-void free_signal_stack(void* memory) {
-  stack_t current{};
-  const stack_t none{.ss_flags = SS_DISABLE};
-  if (sigaltstack(nullptr, &current) != 0 || (current.ss_sp == memory && sigaltstack(&none, nullptr) != 0)) return;
-  munmap(memory, kSignalStackBytes);
-}
-
-void give_signal_stack() {
-  const safe::KeepErrno keep_errno;
-  stack_t current{};
-  if (!g_has_key || sigaltstack(nullptr, &current) != 0 || (current.ss_flags & SS_DISABLE) == 0) return;
-  void* memory =
-      mmap(nullptr, kSignalStackBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
-  if (memory == MAP_FAILED) return;
-  const stack_t stack{.ss_sp = memory, .ss_size = kSignalStackBytes};
-  if (sigaltstack(&stack, nullptr) != 0 || pthread_setspecific(g_signal_stack, memory) != 0) free_signal_stack(memory);
-}
-
 void start_threads() {
-  g_has_key = pthread_key_create(&g_signal_stack, free_signal_stack) == 0;
+  prepare_signal_stacks();
+  on_tick(take_stuck_termination);
   if (!housekeeper().start("ncclguard-house")) options::warn("cannot start a thread; stalls will not be noticed");
   start_publisher();
   start_mirror();
   start_pruner();
+}
+
+void save_state_for_children() {
+  const safe::KeepErrno keep_errno;
+  const safe::TimedLock lock(g_saving, safe::kForever);
+  if (g_saved || arming_decided() || options::disabled()) return;
+  safe::save_variables();
+  g_saved = true;
+}
+
+// A parent that has only made NCCL's id or written a dossier may fork the workers that use the GPUs.
+void in_forked_child() {
+  note_fork();
+  if (!g_uses_gpu && safe::restore_variables()) {
+    note_fork();
+    note_armed_parent();
+  }
+  g_saving = 0;
 }
 
 }  // namespace
@@ -79,12 +80,16 @@ void start_process() {
   static std::atomic<bool> started{false};
   if (started.exchange(true)) return;
   note_start();
-  pthread_atfork(nullptr, nullptr, note_fork);
+  safe::find_thread_variables();
+  pthread_atfork(nullptr, nullptr, in_forked_child);
 }
+
+void note_gpu_use() { g_uses_gpu = true; }
 
 bool arm_thread() {
   if (!arming_decided()) {
     start_process();
+    save_state_for_children();
     if (!arm_with([] { journal::open_storage(probe_on_thread, true); }, start_threads)) return false;
   }
   t_seen = true;

@@ -10,9 +10,7 @@
 #include <vector>
 
 #include "safe/files.h"
-
-// Sanitizer runtimes call dlsym while they start, before instrumented code can run.
-#define NCCLGUARD_UNINSTRUMENTED __attribute__((no_sanitize("address", "thread", "undefined")))
+#include "safe/uninstrumented.h"
 
 // The linker defines these around the shim's own image.
 extern "C" const char __ehdr_start[] __attribute__((visibility("hidden")));

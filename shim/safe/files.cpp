@@ -123,6 +123,7 @@ ProcessStat process_stat(const char* pid_or_self) {
   constexpr int kStateField = 3;
   constexpr int kStartField = 22;
   constexpr int kResidentField = 24;
+  constexpr int kBlockedField = 32;
   Buffer<32> path;
   path << "/proc/" << pid_or_self << "/stat";
   char buffer[512];
@@ -131,10 +132,12 @@ ProcessStat process_stat(const char* pid_or_self) {
   // The name before the state may hold spaces and brackets.
   rest.remove_prefix(rest.rfind(')') + 1);
   ProcessStat stat;
-  for (int field = kStateField; field <= kResidentField && rest.size() > 1; ++field) {
+  for (int field = kStateField; field <= kBlockedField && rest.size() > 1; ++field) {
     rest.remove_prefix(1);
     const auto number = static_cast<uint64_t>(leading_number(rest).value_or(0));
     if (field == kStateField) stat.running = rest[0] != 'Z' && rest[0] != 'X';
+    if (field == kStateField) stat.uninterruptible = rest[0] == 'D';
+    if (field == kBlockedField) stat.blocked_signals = number;
     if (field == kStartField) stat.start_ticks = number;
     if (field == kResidentField) stat.resident_pages = number;
     rest.remove_prefix(std::min(rest.find(' '), rest.size()));

@@ -20,6 +20,11 @@ void* run(void* pointer) {
   const Start start = *static_cast<Start*>(pointer);
   delete static_cast<Start*>(pointer);
   pthread_setname_np(pthread_self(), start.name);
+  // A fault on a thread that blocks it kills the process without running any handler.
+  sigset_t faults;
+  sigemptyset(&faults);
+  for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS}) sigaddset(&faults, fault);
+  pthread_sigmask(SIG_UNBLOCK, &faults, nullptr);
   start.body(start.argument);
   return nullptr;
 }
@@ -31,11 +36,9 @@ bool start_thread(const char* name, void (*body)(void*), void* argument) {
   auto* start = new (std::nothrow) Start{name, body, argument};
   if (start == nullptr) return false;
 
-  // A fault on a thread that blocks it kills the process without running any handler.
   sigset_t blocked;
   sigset_t previous;
   sigfillset(&blocked);
-  for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS}) sigdelset(&blocked, fault);
   pthread_sigmask(SIG_SETMASK, &blocked, &previous);
   pthread_t thread{};
   const bool started = pthread_create(&thread, nullptr, run, start) == 0;

@@ -85,6 +85,10 @@ int end_like(int wait_status) {
   setrlimit(RLIMIT_CORE, &no_core);
   std::signal(WTERMSIG(wait_status), SIG_DFL);
   std::raise(WTERMSIG(wait_status));
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, WTERMSIG(wait_status));
+  sigprocmask(SIG_UNBLOCK, &only, nullptr);
   return diagnosis::kSignalStatusBase + WTERMSIG(wait_status);
 }
 
@@ -95,11 +99,7 @@ int run_command(const Arguments& arguments) {
   preload_shim();
   if (!arguments.has("report")) become(arguments.operands);
   const Ended ended = supervise(arguments.operands);
-  try {
-    report_on(ended);
-  } catch (const std::exception& error) {  // the job's status matters more than the report
-    std::fprintf(stderr, "ncclguard: no report: %s\n", report::printable(error.what()).c_str());
-  }
+  run_aside([&] { report_on(ended); });
   return end_like(ended.wait_status);
 }
 

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -16,7 +17,12 @@ struct Ended {
   format::Nanos started = 0;
 };
 
-// Runs the command to its end, passing on the signals that this process is sent.
+// Runs the command to its end. It gets the signals that it would get in this process's place, and dies with this
+// process. All signals stay blocked afterwards, so that a late one cannot change the status.
 Ended supervise(const std::vector<std::string>& command);
+
+// Runs work that follows `supervise` in a child, where its failure cannot change the status either. After a request to
+// end, such as SIGTERM, it has a few more seconds.
+void run_aside(const std::function<void()>& work);
 
 }  // namespace ncclguard::cli
