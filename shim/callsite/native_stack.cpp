@@ -11,6 +11,7 @@
 #include "callsite/modules.h"
 #include "callsite/unwinder.h"
 #include "safe/system.h"
+#include "safe/valgrind.h"
 
 namespace ncclguard::callsite::native {
 namespace {
@@ -104,6 +105,7 @@ Site cut_flag(const Addresses& addresses) { return addresses.cut ? format::kSite
 
 // It reads words between the frames' variables, which a sanitizer would take for overruns.
 [[gnu::no_sanitize("address", "thread")]] Site known_site(const uintptr_t* slot) {
+  const safe::HiddenFromValgrind hidden;
   Fingerprint stack;
   uintptr_t in_callee = 0;
   for (size_t depth = 0; depth < kMaxNativeDepth && on_own_stack(reinterpret_cast<uintptr_t>(slot)); ++depth) {
@@ -118,6 +120,7 @@ Site cut_flag(const Addresses& addresses) { return addresses.cut ? format::kSite
 }
 
 Site unwound_site(const uintptr_t* slot, uint64_t sample_key) {
+  const safe::HiddenFromValgrind hidden;
   if (!unwinder_ready()) return 0;
   const Fingerprint sample = key_of(sample_key, safe::thread_id());
   const uint32_t unwinds = sample_key == 0 ? 0 : g_unwinds.find(sample);
@@ -142,6 +145,7 @@ Site unwound_site(const uintptr_t* slot, uint64_t sample_key) {
 }
 
 Site blocked_site(uintptr_t stack_pointer, uintptr_t instruction) {
+  const safe::HiddenFromValgrind hidden;
   const BetweenForks between_forks(BetweenForks::IfForking::kGiveUp);
   if (!between_forks || !unwinder_ready()) return 0;
   Addresses addresses;

@@ -14,6 +14,7 @@
 #include "options/options.h"
 #include "safe/files.h"
 #include "safe/system.h"
+#include "safe/valgrind.h"
 
 // libunwind's functions are macros for names that hold the architecture.
 #define NCCLGUARD_QUOTE(name) #name
@@ -99,6 +100,7 @@ class HeldStandardStreams {
 
 bool open_unwinder() {
   const HeldStandardStreams streams;
+  const safe::HiddenFromValgrind hidden;
   const std::string folder = shipped_folder();
   // The second library needs the first, and finds it by its name among those loaded.
   void* local = open_library(folder, "libunwind.so.8");

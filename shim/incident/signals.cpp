@@ -15,6 +15,7 @@
 #include "safe/files.h"
 #include "safe/large_stack.h"
 #include "safe/system.h"
+#include "safe/valgrind.h"
 
 namespace ncclguard::incident {
 namespace {
@@ -52,7 +53,9 @@ void die_on_return(int signal, siginfo_t* info) {
   pthread_sigmask(SIG_BLOCK, &only, nullptr);
   set_true_default(signal);
   const long thread = syscall(SYS_gettid);
-  if (info == nullptr || syscall(SYS_rt_tgsigqueueinfo, getpid(), thread, signal, info) != 0) {
+  // Valgrind would take a fault's details for a fault of its own.
+  if (info == nullptr || safe::runs_on_valgrind() ||
+      syscall(SYS_rt_tgsigqueueinfo, getpid(), thread, signal, info) != 0) {
     syscall(SYS_tgkill, getpid(), thread, signal);
   }
 }

@@ -54,7 +54,7 @@ std::optional<int64_t> leading_number(std::string_view text);
 
 // What /proc says of a process.
 struct ProcessStat {
-  bool running = false;  // neither gone nor a zombie
+  bool running = false;          // neither gone nor a zombie
   bool uninterruptible = false;  // its main thread waits in the kernel, and no handler can run there
   uint64_t blocked_signals = 0;  // by its main thread; the lowest bit is signal 1
   uint64_t start_ticks = 0;

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "safe/uninstrumented.h"
+#include "safe/valgrind.h"
 
 using Word = uintptr_t;
 
@@ -39,12 +40,14 @@ NCCLGUARD_UNINSTRUMENTED void copy(volatile Word* to, const volatile Word* from,
 }
 
 void copy_out(Word* store) {
+  const HiddenFromValgrind hidden;
   const ptrdiff_t data_words = ncclguard_data_end - +ncclguard_data;
   copy(store, ncclguard_data, data_words);
   copy(store + data_words, ncclguard_bss, ncclguard_bss_end - +ncclguard_bss);
 }
 
 void copy_in(const Word* store) {
+  const HiddenFromValgrind hidden;
   const ptrdiff_t data_words = ncclguard_data_end - +ncclguard_data;
   copy(ncclguard_data, store, data_words);
   copy(ncclguard_bss, store + data_words, ncclguard_bss_end - +ncclguard_bss);

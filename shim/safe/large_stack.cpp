@@ -91,8 +91,8 @@ void on_large_stack(void (*body)(void*), void* argument) {
   stack_t first{};
   syscall(SYS_sigaltstack, nullptr, &first);
   const bool is_small = (first.ss_flags & SS_ONSTACK) != 0 && first.ss_size < kEnoughBytes;
-  void* memory = is_small ? mmap(nullptr, kLargeBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
-                          : MAP_FAILED;
+  void* memory =
+      is_small ? mmap(nullptr, kLargeBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) : MAP_FAILED;
   if (memory == MAP_FAILED) return body(argument);
 
   Call call{body, argument, {.ss_sp = memory, .ss_size = kLargeBytes}};

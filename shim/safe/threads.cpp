@@ -6,6 +6,7 @@
 #include <new>
 
 #include "safe/system.h"
+#include "safe/valgrind.h"
 
 namespace ncclguard::safe {
 namespace {
@@ -25,6 +26,7 @@ void* run(void* pointer) {
   sigemptyset(&faults);
   for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS}) sigaddset(&faults, fault);
   pthread_sigmask(SIG_UNBLOCK, &faults, nullptr);
+  keep_thread_table_reachable();
   start.body(start.argument);
   return nullptr;
 }

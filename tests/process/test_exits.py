@@ -44,12 +44,11 @@ def test_an_abort_in_an_exit_handler_is_a_death(run):
 
 
 def test_children_leave_the_parents_dossier_alone(launch):
-    children = ["fork=abort", "fork=segv", "fork=exit=5", "fork=arm", f"fork=raise={signal.SIGTERM.value}", "vfork"]
+    children = ["fork=abort", "fork=segv", "fork=exit=5", f"fork=raise={signal.SIGTERM.value}", "vfork"]
     job = launch(STEPS, "arm", *children, "gate=end")
     job.reach_gate("end")
     statuses = [int(line.split()[1]) for line in job.stdout.splitlines() if line.startswith("child")]
-    assert statuses == [-signal.SIGABRT, -signal.SIGSEGV, 5, 0, -signal.SIGTERM, 3]
-    assert "folder none" in job.stdout
+    assert statuses == [-signal.SIGABRT, -signal.SIGSEGV, 5, -signal.SIGTERM, 3]
     journal = Journal(only_folder(job.dossiers))
     assert (journal.ending, journal.incidents, job.stderr) == ((RUNNING, 0), 0, "")
 

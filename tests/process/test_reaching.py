@@ -73,13 +73,6 @@ def test_a_second_preload_and_the_shim_both_see_each_call_once(run, build, optim
     assert "counted getppid" in job.stderr
 
 
-@pytest.mark.unsanitized("thread", reason="two sanitizers cannot share a process")
-def test_a_program_under_address_sanitizer_starts(launch, build):
-    program = build("sanitized.c", "sanitized", "-fsanitize=address")
-    options = "verify_asan_link_order=0:detect_leaks=0"
-    assert run_beside_plain(launch, program, env={"ASAN_OPTIONS": options}).stdout == "sanitized\n"
-
-
 def test_dlerror_tells_only_of_the_jobs_own_lookups(launch):
     code = """
 libc = ctypes.CDLL(None)

@@ -75,15 +75,49 @@ void say_and_raise(int signal) {
 }
 
 // The classic SIGSTKSZ, above a page that faults.
-void raise_on_small_stack() {
+void use_small_signal_stack() {
   constexpr size_t kBytes = 8192;
   const auto page = static_cast<size_t>(getpagesize());
   auto* memory = static_cast<char*>(mmap(nullptr, page + kBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   mprotect(memory + page, kBytes, PROT_READ | PROT_WRITE);
   const stack_t stack{.ss_sp = memory + page, .ss_size = kBytes};
   sigaltstack(&stack, nullptr);
+}
+
+void raise_on_small_stack() {
+  use_small_signal_stack();
   on(
       SIGABRT, [](int signal) { on(signal, SIG_DFL), raise(signal); }, SA_ONSTACK);
+}
+
+void abort_on_small_stack() {
+  use_small_signal_stack();
+  on(
+      SIGSEGV, [](int) { abort(); }, SA_ONSTACK);
+}
+
+void need_4_mib(int signal) {
+  volatile char frame[4 << 20];
+  for (size_t index = sizeof frame; index-- > 0;) frame[index] = 1;
+  say_handled(signal);
+}
+
+void save_if_term_is_free() {
+  struct sigaction action {};
+  sigaction(SIGTERM, nullptr, &action);
+  if (action.sa_handler == SIG_DFL) signal(SIGTERM, [](int) { say("checkpoint saved"), _exit(0); });
+}
+
+void chain_term() {
+  static struct sigaction earlier;
+  struct sigaction action {};
+  action.sa_handler = [](int number) {
+    say("flushed");
+    if (earlier.sa_handler != SIG_DFL) return earlier.sa_handler(number);
+    signal(number, SIG_DFL);
+    raise(number);
+  };
+  sigaction(SIGTERM, &action, &earlier);
 }
 
 // As a JVM does: each fault is expected, and its handler makes the access work.
@@ -122,6 +156,12 @@ void in_vfork_child() {
   const pid_t child = vfork();  // NOLINT(bugprone-unsafe-functions,clang-analyzer-security.insecureAPI.vfork)
   if (child == 0) _exit(3);
   say_status(child);
+}
+
+// The parent of a vfork waits as for a file server: only a signal that kills it gets through.
+void wait_in_kernel(Value gate) {
+  // NOLINTNEXTLINE(bugprone-unsafe-functions,clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
+  if (vfork() == 0) wait_at_gate(gate), _exit(0);
 }
 
 void abort_on_smallest_stack() {
@@ -208,6 +248,10 @@ const auto& kSteps = *new std::map<std::string, std::function<void(Value)>>{
     {"handler_raises", [](Value) { on_crashes(say_and_raise); }},
     {"handler_raises_at_once", [](Value) { on_crashes(say_and_raise, SA_NODEFER); }},
     {"handler_on_small_stack", [](Value) { raise_on_small_stack(); }},
+    {"handler_aborts_on_small_stack", [](Value) { abort_on_small_stack(); }},
+    {"handler_needs_4_mib", [](Value) { on(SIGUSR1, need_4_mib, SA_ONSTACK); }},
+    {"save_if_term_is_free", [](Value) { save_if_term_is_free(); }},
+    {"chain_term", [](Value) { chain_term(); }},
     {"handler_exits", [](Value) { on_crashes([](int) { say("handled"), _exit(9); }); }},
     {"handler_execs", [](Value) { on_crashes([](int) { execlp("true", "true", nullptr); }); }},
     {"handler_jumps",
@@ -236,6 +280,7 @@ const auto& kSteps = *new std::map<std::string, std::function<void(Value)>>{
 
     // Its surroundings.
     {"gate", wait_at_gate},
+    {"wait_in_kernel", wait_in_kernel},
     {"say", say},
     {"close_all",
      [](Value) {

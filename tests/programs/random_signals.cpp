@@ -82,7 +82,9 @@ void aborts(int signal) { take_note("aborts", signal), abort(); }
 void jumps(int signal) { take_note("jumps", signal), siglongjmp(t_next_step, 1); }
 void resets(int number) { take_note("resets", number), signal(number, SIG_DFL); }
 void raises(int number) { take_note("raises", number), signal(number, SIG_DFL), raise(number); }
-void restores(int signal) { take_note("restores", signal), sigaction(signal, &g_earlier[signal], nullptr), raise(signal); }
+void restores(int signal) {
+  take_note("restores", signal), sigaction(signal, &g_earlier[signal], nullptr), raise(signal);
+}
 
 void reads_info(int signal, siginfo_t* info, void*) {
   take_note("reads_info", signal);

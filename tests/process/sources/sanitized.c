@@ -1,11 +1,19 @@
-// Built with AddressSanitizer, whose runtime calls dlsym for every function that it wraps while it starts.
+// As CUDA programs under AddressSanitizer do, with -DOWN_OPTIONS. An argument makes it write past its block.
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-int main(void) {
-  char* text = strdup("sanitized");
-  puts(text);
-  free(text);
+#include "ncclguard/ncclguard.h"
+
+#ifdef OWN_OPTIONS
+const char* __asan_default_options(void) { return "protect_shadow_gap=0:exitcode=23"; }
+#endif
+
+int main(int count, char** arguments) {
+  (void)arguments;
+  ncclguardWriteDossier();
+  volatile char* block = malloc(1);
+  block[count - 1] = 1;
+  free((void*)block);
+  puts("done");
   return 0;
 }

@@ -77,11 +77,15 @@ struct Space {
 Space& space() {
   static Space* instance = [] {
     auto* made = new Space;
-    void* arena = mmap(nullptr, kArenaBytes + kPageBytes, PROT_NONE, kAnonymous, -1, 0);
-    if (arena == MAP_FAILED) return made;
+    size_t bytes = kArenaBytes;
+    void* arena = nullptr;
+    while ((arena = mmap(nullptr, bytes + kPageBytes, PROT_NONE, kAnonymous, -1, 0)) == MAP_FAILED) {
+      bytes /= 4;  // valgrind has less room
+      if (bytes < kPageBytes) return made;
+    }
     const uintptr_t start = round_up(reinterpret_cast<uintptr_t>(arena), kPageBytes);
-    made->bounds = {start, start + kArenaBytes};
-    made->arena.give(start, kArenaBytes);
+    made->bounds = {start, start + bytes};
+    made->arena.give(start, bytes);
     return made;
   }();
   return *instance;

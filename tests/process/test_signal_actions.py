@@ -1,0 +1,76 @@
+"""A program cannot tell from its signals that the shim is there."""
+
+import re
+import signal
+import sys
+
+import pytest
+
+from harness.dossier import SIGNALED, STEPS, Journal, only_folder, summary
+
+RANDOM = "tests/programs/random_signals.cpp"
+
+
+@pytest.mark.unsanitized("thread", reason="ThreadSanitizer needs a signal handler to return")
+@pytest.mark.unchecked("leaks", reason="the programs jump out of handlers, and exit on any thread")
+@pytest.mark.parametrize(("first", "count"), [(0, 200), pytest.param(200, 10_000, marks=pytest.mark.slow)])
+def test_random_programs_print_the_same_and_end_the_same(run, first, count):
+    plain, guarded = (run(RANDOM, first, count, shim=shim, timeout=count) for shim in (False, True))
+    assert (plain.statuses, guarded.statuses) == ([0], [0])
+    assert len(re.findall("^armed$", guarded.stderr, re.MULTILINE)) > 0.8 * count
+    for wanted, found in zip(plain.stdout.split("seed "), guarded.stdout.split("seed "), strict=True):
+        assert found == wanted
+
+
+@pytest.mark.parametrize(
+    ("step", "status", "said"), [("save_if_term_is_free", 0, "checkpoint saved"), ("chain_term", -15, "flushed")]
+)
+def test_a_program_that_looks_at_its_sigterm_action(launch, step, status, said):
+    job = launch(STEPS, "arm", step, "gate=never")
+    job.reach_gate("never")
+    job.ranks[0].signal(signal.SIGTERM)
+    assert (job.wait().statuses, job.stdout.count(said)) == ([status], 1)
+    assert Journal(only_folder(job.dossiers)).caught_sigterm
+
+
+def test_sigterm_ends_a_process_whose_main_thread_is_stuck_in_the_kernel(launch):
+    job = launch(STEPS, "arm", "wait_in_kernel=never")
+    job.reach_gate("never")
+    job.ranks[0].signal(signal.SIGTERM)
+    assert job.wait().statuses == [-signal.SIGTERM]
+    assert Journal(only_folder(job.dossiers)).ending == (SIGNALED, signal.SIGTERM)
+
+
+def test_a_crash_is_recorded_after_the_program_has_put_the_default_back(run):
+    job = run(STEPS, "arm", "handler_returns", "handler_none", "segv")
+    assert job.statuses == [-signal.SIGSEGV]
+    assert "SIGSEGV at address 0x8" in summary(job.dossiers)
+
+
+def test_a_truncated_journal_does_not_reach_the_programs_sigbus_handler(run):
+    code = """if True:
+        import ctypes, faulthandler, os
+        shim = ctypes.CDLL(None)
+        shim.ncclguard_write_dossier.restype = ctypes.c_char_p
+        folder = shim.ncclguard_write_dossier()
+        faulthandler.enable()
+        os.truncate(folder + b"/journal", 0)
+        shim.ncclguard_annotate(b"step", b"1")
+        print("alive")"""
+    job = run(sys.executable, "-c", code)
+    assert (job.statuses, job.stdout) == ([0], "alive\n")
+    assert "Fatal Python error" not in job.stderr
+
+
+@pytest.mark.unsanitized("address", "thread", reason="a sanitizer's larger frames overflow a small stack")
+@pytest.mark.parametrize("before", [[], ["arm"]])
+def test_a_handler_that_aborts_on_a_small_stack(run, before):
+    """Rust's does that after a stack overflow."""
+    job = run(STEPS, "handler_aborts_on_small_stack", *before, "overflow", env={"LD_BIND_NOW": 1})
+    assert job.statuses == [-signal.SIGABRT]
+    assert "called abort()" in summary(job.dossiers)
+
+
+def test_a_handler_has_as_much_stack_as_without_the_shim(run):
+    job = run(STEPS, "arm", "handler_needs_4_mib", f"raise={signal.SIGUSR1.value}")
+    assert (job.statuses, job.stdout.count("handled")) == ([0], 1)
