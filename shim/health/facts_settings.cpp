@@ -6,6 +6,7 @@
 
 #include "health/facts_host.h"
 #include "ncclguard/format/facts.h"
+#include "options/masking.h"
 #include "safe/system.h"
 
 namespace ncclguard::health {
@@ -38,22 +39,26 @@ constexpr std::string_view kAllowed[] = {
 };
 
 constexpr size_t kLongestEntry = 512;
+constexpr size_t kLongestSearched = 2048;  // for the end of a secret that begins in the part kept
 constexpr size_t kMostEntries = 1 << 16;
 
 // Reads in aligned pieces, none of which crosses into a page that the string does not reach.
 std::string copy_entry(const char* entry) {
   constexpr size_t kPiece = 64;
   std::string text;
-  while (text.size() < kLongestEntry) {
+  while (text.size() < kLongestSearched) {
     char piece[kPiece];
     const char* from = entry + text.size();
     const size_t wanted = kPiece - reinterpret_cast<uintptr_t>(from) % kPiece;
     if (!safe::read_memory(piece, from, wanted)) return {};
     const size_t length = strnlen(piece, wanted);
     text.append(piece, length);
-    if (length < wanted) return text;
+    if (length < wanted) break;
   }
-  return text.substr(0, kLongestEntry).append(format::fact::kMore);
+  if (text.size() < kLongestEntry) return text;
+  std::string kept(kLongestEntry, '\0');
+  options::mask(text, kept);
+  return kept.append(format::fact::kMore);
 }
 
 using Values = std::map<std::string_view, std::string>;

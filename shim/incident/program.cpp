@@ -7,6 +7,7 @@
 #include "incident/python.h"
 #include "incident/survive.h"
 #include "journal/journal.h"
+#include "options/masking.h"
 #include "safe/lock.h"
 #include "safe/worker.h"
 #include "safe/writer.h"
@@ -17,6 +18,7 @@ namespace {
 using format::Annotation;
 
 constexpr size_t kMostAnnotations = 64;
+constexpr size_t kLongestSearched = 16 << 10;  // of a value, for the end of a secret that begins in the part kept
 
 struct Callback {
   ProgramCallback function = nullptr;
@@ -64,13 +66,13 @@ constinit safe::Worker g_caller(run_callback);
 bool annotate(const char* key, const char* value) {
   if (key == nullptr || value == nullptr || *key == '\0' || strlen(key) > sizeof(Annotation::key)) return false;
   Annotation note{safe::now()};
-  std::memcpy(note.key, key, strlen(key));
-  std::memcpy(note.value, value, strnlen(value, sizeof note.value));
+  const std::string_view kept_key = options::mask(key, note.key);
+  options::mask({value, strnlen(value, kLongestSearched)}, note.value, key);
 
   const safe::TimedLock lock(g_lock, safe::kSecond);
   if (!lock) return false;
   size_t index = 0;
-  while (index < g_annotation_count && safe::field_text(g_annotations[index].key) != key) ++index;
+  while (index < g_annotation_count && safe::field_text(g_annotations[index].key) != kept_key) ++index;
   if (index == kMostAnnotations) return false;
   g_annotation_count = std::max(g_annotation_count, index + 1);
   g_annotations[index] = note;

@@ -1,10 +1,9 @@
 #include "incident/table.h"
 
-#include <sys/prctl.h>
-
 #include <atomic>
 
 #include "incident/incident.h"
+#include "options/masking.h"
 #include "options/options.h"
 #include "safe/lock.h"
 
@@ -96,7 +95,7 @@ Incident* record(const Incident& incident) {
   value.seq = g_newest.fetch_add(1) + 1;
   value.time = safe::now();
   value.tid = safe::thread_id();
-  prctl(PR_GET_NAME, value.thread_name);
+  options::read_thread_name(value.thread_name);
   journal::commit(*slot, value, &Incident::seq);
   g_open_kinds.fetch_or(bit(incident.kind));
   return slot;

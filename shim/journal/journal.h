@@ -66,10 +66,11 @@ Record* find(uint64_t seq) {
 }
 
 // Stores a text once however often it is asked for. Returns 0 when the section is full.
-format::Text intern(std::string_view text);
+// Secrets are masked before the text is cut at `longest`, so a caller must not cut it first.
+format::Text intern(std::string_view text, size_t longest = SIZE_MAX);
 
 // Stores a text without looking for a twin. It may use a reserve that `intern` leaves alone, so it is for incidents.
-format::Text store_text(std::string_view text);
+format::Text store_text(std::string_view text, size_t longest = SIZE_MAX);
 
 std::string_view text(format::Text id);
 

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "ncclguard/settings.h"
+#include "options/masking.h"
 #include "safe/files.h"
 
 namespace ncclguard::options {
@@ -22,6 +23,7 @@ uintptr_t g_first_stack = 0;
 void remember_start() {
   if (g_first_pid != 0) return;
   g_first_pid = getpid();
+  remember_secrets();
   g_first_stack = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
   const std::string_view handling = variable("TORCH_NCCL_ASYNC_ERROR_HANDLING");
   g_errors_tolerated = handling == "0" || handling == "2";

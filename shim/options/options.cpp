@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "options/environment.h"
+#include "options/masking.h"
 #include "safe/files.h"
 #include "safe/writer.h"
 
@@ -50,8 +51,9 @@ void check(std::string_view name, std::string_view value, void (*report)(std::st
   } else if (value.size() > settings::kLongestText) {
     message << " is longer than " << settings::kLongestText << " bytes; using the default";
   } else {
-    message << '=' << safe::Printable{value, kShown} << " is not valid (expected " << setting->values << "); using "
-            << (*setting->fallback != '\0' ? setting->fallback : "the default");
+    char shown[kShown + 1];
+    message << '=' << safe::Printable{mask(value, shown), kShown} << " is not valid (expected " << setting->values
+            << "); using " << (*setting->fallback != '\0' ? setting->fallback : "the default");
   }
   report(message.view());
 }
@@ -98,7 +100,8 @@ void find_mistakes(void (*report)(std::string_view message)) {
 void warn(std::string_view message) {
   constexpr size_t kLongest = 1000;
   safe::Buffer<kLongest + 24> line;
-  line << "ncclguard: " << safe::Printable{message, kLongest} << '\n';
+  char shown[kLongest + 1];
+  line << "ncclguard: " << safe::Printable{mask(message, shown), kLongest} << '\n';
   print(line.view());
 }
 

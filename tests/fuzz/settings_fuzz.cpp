@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "ncclguard/secrets.h"
 #include "options/launcher.h"
 #include "options/options.h"
 #include "safe/names.h"
@@ -55,6 +56,18 @@ void check_spelling(std::string_view text) {
   check_one_line((out << safe::Printable{name.view()} << safe::Quoted{text, 40} << safe::ShellWord{text}).view());
 }
 
+// Masking changes bytes only into stars, and a cut shows nothing that the whole would hide.
+void check_masking(std::string_view text) {
+  for (const bool code : {false, true}) {
+    std::string whole(text.size(), '\0');
+    std::string half(text.size() / 2, '\0');
+    secrets::mask({.text = text, .cut = !code, .code = code}, secrets::slice(text, 0, 32), whole);
+    secrets::mask({.text = text, .cut = !code, .code = code}, secrets::slice(text, 0, 32), half);
+    for (size_t at = 0; at < text.size(); ++at) require(whole[at] == text[at] || whole[at] == secrets::kMask);
+    require(whole.starts_with(half));
+  }
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
@@ -73,5 +86,6 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   check_options();
   environ = own;
   check_spelling(input);
+  check_masking(input);
   return 0;
 }

@@ -43,6 +43,22 @@ TEST_F(Journal, InternsATextOnce) {
   EXPECT_EQ(intern(""), 0U);
 }
 
+TEST_F(Journal, ATextIsMaskedBeforeItIsCutAndStillInternedOnce) {
+  const std::string warning = "cannot reach https://app:swordfish@store";
+  const format::Text first = intern(warning, 30);
+  EXPECT_EQ(text(first), "cannot reach https://app:*****");
+  EXPECT_EQ(intern(warning, 30), first);
+}
+
+TEST_F(Journal, ATokenThatIsRenewedForWeeksStaysMasked) {
+  for (int hour = 0; hour < 400; ++hour) {
+    const std::string token = std::to_string(hour) + std::string(1000, 'x');
+    setenv("SESSION_TOKEN", token.c_str(), 1);
+    ASSERT_EQ(text(store_text(token)), std::string(token.size(), '*')) << hour;
+  }
+  unsetenv("SESSION_TOKEN");
+}
+
 TEST_F(Journal, AFullTextSectionStillTakesAnIncidentsText) {
   const format::Text first = intern("first");
   int count = 0;
