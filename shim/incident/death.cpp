@@ -105,7 +105,7 @@ Incident describe_abort(const CrashScene& scene, const Exception& exception) {
   safe::write_type_name(type, exception.type);
   return {.kind = format::IncidentKind::kAbort,
           .call = journal::store_text(type.view()),
-          .message = journal::store_text({exception.text.data(), std::min(exception.text.size(), kLongestMessage)}),
+          .message = journal::store_text(exception.text, kLongestMessage),
           .site = scene.record_stack()};
 }
 
