@@ -27,7 +27,7 @@ void report_failure(const Failure& failure) {
 
   format::Incident incident{.kind = format::IncidentKind::kNcclError, .code = failure.result};
   if (const char* warning = failure.library.last_error != nullptr ? failure.library.last_error(nullptr) : nullptr) {
-    incident.message = journal::intern({warning, strnlen(warning, kMaxWarning)});
+    incident.message = journal::intern({warning, strnlen(warning, 2 * kMaxWarning)}, kMaxWarning);
   }
   incident.call = journal::intern(failure.call);
   incident.site = failure.site;

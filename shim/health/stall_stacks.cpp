@@ -7,6 +7,7 @@
 #include "callsite/frame_table.h"
 #include "incident/table.h"
 #include "journal/journal.h"
+#include "options/masking.h"
 #include "safe/system.h"
 
 namespace ncclguard::health {
@@ -34,7 +35,7 @@ ThreadStack to_record(const callsite::ThreadView& view, format::Nanos time) {
                      .flags = view.tid == static_cast<uint32_t>(getpid()) ? format::kMainThread : 0,
                      .site = in_call != 0 ? in_call : view.site,
                      .wait = journal::intern(view.wait)};
-  view.name.copy(record.name, sizeof(record.name));
+  options::mask_thread_name(view.name, record.name);
   return record;
 }
 

@@ -1,7 +1,5 @@
 #include "progress/faults.h"
 
-#include <sys/prctl.h>
-
 #include <algorithm>
 #include <array>
 #include <mutex>
@@ -10,6 +8,7 @@
 #include "incident/incident.h"
 #include "journal/journal.h"
 #include "loader/driver.h"
+#include "options/masking.h"
 #include "progress/allocations.h"
 #include "progress/poller.h"
 #include "safe/system.h"
@@ -93,7 +92,7 @@ void name_noticer(const Context& context, const format::Incident& noticed) {
     if (safe::load(fault.seq) == 0 || fault.kind != format::IncidentKind::kFault || fault.context != context.id()) {
       continue;
     }
-    prctl(PR_GET_NAME, fault.thread_name);
+    options::read_thread_name(fault.thread_name);
     safe::store(fault.tid, safe::thread_id());
     safe::store(fault.site, noticed.site);
     safe::store(fault.stream, noticed.stream);
