@@ -26,7 +26,7 @@ $(FUZZ_NAMES:%=fuzz-%): fuzz-%: $(FUZZ)/%
 	@mkdir -p $<.corpus
 	$< -max_total_time=$(FUZZ_SECONDS) -timeout=25 -artifact_prefix=$<- $<.corpus
 
-$(FUZZ)/core_dump: $(call fuzz_objects,$(patsubst %,tools/dossier/%.cpp,bytes fmt process sections) \
+$(FUZZ)/core_dump: $(call fuzz_objects,$(patsubst %,tools/dossier/%.cpp,bytes fmt masking process sections) \
   $(patsubst %,tools/symbols/%.cpp,core_dump elf_image files names))
 fuzz-core_dump: $(patsubst tests/fixtures/core_dumps/%.gz,$(FUZZ)/core_dump.corpus/%,$(wildcard tests/fixtures/core_dumps/*.gz))
 $(FUZZ)/core_dump.corpus/%: tests/fixtures/core_dumps/%.gz

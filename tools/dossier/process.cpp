@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ctime>
 
+#include "dossier/masking.h"
 #include "dossier/sections.h"
 
 namespace ncclguard::dossier {
@@ -41,12 +42,16 @@ void Process::put_in_order() {
   sort_by(communicators, &format::Communicator::serial);
   sort_by(collectives, &format::Collective::seq);
   sort_by(facts, &Fact::key);
+  for (Fact& note : annotations) note = {masked(note.key), masked(note.value, note.key), note.time};
+  for (format::Incident& incident : incidents) mask_field(incident.thread_name);
   bound(self.rank, self.world_size);
   for (format::Communicator& end : communicators) bound(end.rank, end.size);
 }
 
 const History& Process::history() const {
-  if (!history_) history_ = read_history ? read_history() : History{};
+  if (history_) return *history_;
+  history_ = read_history ? read_history() : History{};
+  for (format::ThreadStack& stack : history_->thread_stacks) mask_field(stack.name);
   return *history_;
 }
 

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "dossier/masking.h"
+
 namespace ncclguard::dossier {
 namespace {
 
@@ -64,13 +66,14 @@ std::string Sections::text(format::Text reference) const {
   if (length > texts.capacity - start) return {};
   std::string text(std::min(length, kLongestText), '\0');
   bytes_.read(texts.offset + start, text.data(), text.size());
-  return text;
+  return masked(text);
 }
 
 std::string Sections::all_text() const {
   const format::Section& texts = section(format::SectionKind::kText);
   std::string text(std::min(texts.claimed, texts.capacity), '\0');
   bytes_.read(texts.offset, text.data(), text.size());
+  mask_text_section(text);
   return text;
 }
 

@@ -7,6 +7,8 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "dossier/masking.h"
+
 namespace ncclguard::dossier {
 namespace {
 
@@ -139,7 +141,7 @@ Process load_state_record(std::string_view text, std::string path) {
   process.self.started = whole(member(record, "started"));
   process.self.alive = std::max(process.self.alive, whole(member(record, "time")));
   format::Text reference = 0;
-  for (const Json& each : member(record, "texts")) process.texts.emplace(++reference, string(each));
+  for (const Json& each : member(record, "texts")) process.texts.emplace(++reference, masked(string(each)));
   for (const format::Coverage& coverage : rows<format::Coverage>(record)) process.coverage = coverage;
   process.incidents = rows<format::Incident>(record);
   process.contexts = rows<format::Context>(record);
