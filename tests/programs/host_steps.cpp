@@ -282,6 +282,9 @@ const auto& kSteps = *new std::map<std::string, std::function<void(Value)>>{
     {"gate", wait_at_gate},
     {"wait_in_kernel", wait_in_kernel},
     {"say", say},
+    {"putenv", [](Value entry) { putenv(strdup(entry.c_str())); }},
+    {"name_thread", [](Value name) { pthread_setname_np(pthread_self(), name.substr(0, 15).c_str()); }},
+    {"assert_that", [](Value text) { __assert_fail(text.c_str(), __FILE__, __LINE__, "main"); }},
     {"close_all",
      [](Value) {
        for (int fd = STDERR_FILENO + 1; fd < FD_SETSIZE; ++fd) close(fd);

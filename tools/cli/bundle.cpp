@@ -11,6 +11,7 @@
 #include "cli/output.h"
 #include "cli/reading.h"
 #include "diagnosis/words.h"
+#include "dossier/bundle_masking.h"
 #include "dossier/folders.h"
 #include "dossier/state_record.h"
 #include "report/printable.h"
@@ -72,10 +73,13 @@ class Packer {
       return;
     }
     const dossier::Sources::Item& item = *found->second;
-    if (item.state) members.push_back({folder + format::kStateFile, [&item] { return whole(*item.state); }});
+    if (item.state)
+      members.push_back(
+          {folder + format::kStateFile, [&item] { return dossier::masked_state_record(whole(*item.state)); }});
     if (process.origin != dossier::Origin::kJournal) return;
     members.push_back({folder + format::kJournalFile, [&item, live = process.live] {
-                         return live ? as_snapshot(whole(*item.journal)) : whole(*item.journal);
+                         return dossier::masked_journal(live ? as_snapshot(whole(*item.journal))
+                                                             : whole(*item.journal));
                        }});
   }
 
@@ -88,7 +92,7 @@ class Packer {
   std::string logged_record(const Process& process) const {
     const auto found = newest_logged_.find(identity(process));
     if (found == newest_logged_.end()) throw dossier::Unreadable(process.path + " cannot be read a second time");
-    return dossier::bare_state_record(sources_.logged_texts[found->second]);
+    return dossier::masked_state_record(dossier::bare_state_record(sources_.logged_texts[found->second]));
   }
 
   dossier::Sources sources_;

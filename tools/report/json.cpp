@@ -5,6 +5,7 @@
 
 #include "diagnosis/fate.h"
 #include "diagnosis/words.h"
+#include "dossier/masking.h"
 #include "report/coverage.h"
 #include "report/listing.h"
 #include "report/report.h"
@@ -131,7 +132,7 @@ Json process_json(const dossier::Attempt& attempt, const Process& process, std::
   object["started"] = dossier::rfc3339(process.wall(self.started));
   object["last_seen"] = dossier::rfc3339(process.wall(process.last_seen()));
   object["source"] = process.origin == dossier::Origin::kJournal ? "journal" : "state_record";
-  object["path"] = process.path;
+  object["path"] = dossier::masked(process.path);
   object["damage"] = or_null(process.damage);
   object.update(counts_json(process.coverage));
   object["incidents"] =
@@ -171,7 +172,7 @@ Json coverage_json(const Report& report) {
   object["unwatched_calls"] = coverage.unwatched_calls;
   object["state_records"] = coverage.from_state_records.size();
   object["unread"] = array_of(report.dossier.gaps, [](const dossier::Gap& gap) {
-    return Json{{"path", gap.path}, {"cause", gap.cause}};
+    return Json{{"path", dossier::masked(gap.path)}, {"cause", gap.cause}};
   });
   return object;
 }

@@ -10,6 +10,7 @@
 #include "diagnosis/fate.h"
 #include "diagnosis/sites.h"
 #include "diagnosis/words.h"
+#include "dossier/masking.h"
 #include "report/coverage.h"
 #include "symbols/names.h"
 #include "symbols/symbolizer.h"
@@ -98,7 +99,7 @@ class Tabulator {
             {"resident_bytes", number(it.resident_bytes)},
             {"shim", text(it.shim_version)},
             {"program", text(it.program)},
-            {"path", process_.path}};
+            {"path", dossier::masked(process_.path)}};
   }
 
   Row row(const format::Incident& it) const {

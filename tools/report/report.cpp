@@ -6,6 +6,7 @@
 #include <iterator>
 
 #include "diagnosis/words.h"
+#include "dossier/masking.h"
 #include "report/coverage.h"
 
 namespace ncclguard::report {
@@ -93,7 +94,8 @@ void add_coverage(const dossier::Attempt& attempt, Lines& lines) {
 
 void add_gaps(const std::vector<dossier::Gap>& gaps, Lines& lines) {
   for (size_t index = 0; index < std::min(gaps.size(), kMostGaps); ++index) {
-    lines.push_back({index == 0 ? "unread" : "", fmt::format("{}: {}", gaps[index].path, gaps[index].cause)});
+    lines.push_back(
+        {index == 0 ? "unread" : "", fmt::format("{}: {}", dossier::masked(gaps[index].path), gaps[index].cause)});
   }
   if (gaps.size() > kMostGaps) lines.back().text += fmt::format("; and {} more", gaps.size() - kMostGaps);
 }

@@ -7,11 +7,14 @@
 #include <algorithm>
 #include <array>
 
+#include "dossier/masking.h"
+
 namespace ncclguard::symbols {
 namespace {
 
 constexpr uint64_t kLargestSource = 16U << 20;
 constexpr size_t kLongestLine = 160;
+constexpr size_t kLongestSearched = 16 << 10;  // for the end of a secret that begins in the part shown
 
 // A dossier from someone else must not make the report quote any other file.
 bool is_source(std::string_view path) {
@@ -33,7 +36,8 @@ std::string line_of(const File& file, uint32_t line) {
   text = text.substr(0, text.find('\n'));
   text.remove_prefix(std::min(text.size(), text.find_first_not_of(" \t")));
   text = text.substr(0, text.find_last_not_of(" \t\r") + 1);
-  return text.size() <= kLongestLine ? std::string(text) : std::string(text.substr(0, kLongestLine)) + "...";
+  const std::string shown = dossier::masked_source_line(text.substr(0, kLongestSearched));
+  return shown.size() <= kLongestLine ? shown : shown.substr(0, kLongestLine) + "...";
 }
 
 }  // namespace
