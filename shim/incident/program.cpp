@@ -102,6 +102,7 @@ void wait_for_callback(uint64_t timeout) { g_caller.finish(timeout); }
 
 void forget_callback() {
   g_lock = 0;
+  options::unlock_secrets();
   g_callback = {};
   g_caller.forget_thread();
 }

@@ -96,6 +96,8 @@ void remember_secrets() {
   }
 }
 
+void unlock_secrets() { g_lock = 0; }
+
 std::string_view mask(std::string_view text, std::span<char> out, std::string_view name) {
   return secrets::mask_named(name, {text}, values_for(text), out);
 }

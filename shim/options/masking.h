@@ -10,6 +10,9 @@ namespace ncclguard::options {
 // Call while the process has one thread. A program may take a secret out of its environment before it uses a GPU.
 void remember_secrets();
 
+// For the child of a fork, which another thread may have been masking in.
+void unlock_secrets();
+
 // Copies as much of `text` as `out` holds, and returns that part of `out`. Give it the text before any cut.
 // `name` is what the text is the value of, if anything.
 std::string_view mask(std::string_view text, std::span<char> out, std::string_view name = {});
