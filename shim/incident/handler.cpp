@@ -125,7 +125,7 @@ void start(Running& running, const char* event) {
   }
   static bool said = false;
   if (std::exchange(said, true)) return;
-  safe::Buffer<512> message;
+  safe::Buffer<sizeof g_program + 128> message;  // a cut could keep part of a secret from being masked
   options::warn((message << "cannot start the handler " << g_program << ": " << safe::Error{spawn.error}).view());
 }
 
