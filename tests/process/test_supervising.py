@@ -64,8 +64,11 @@ def start(tmp_path):
 
     yield start
     for process in started:
-        process.kill()
-        process.communicate()
+        for group in filter(None, (process.pid, process.job)):
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(group, signal.SIGKILL)
+        with process:
+            pass
 
 
 def signals_listed(process):
