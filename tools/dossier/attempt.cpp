@@ -1,10 +1,12 @@
 #include "dossier/attempt.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <limits>
 #include <map>
 #include <numeric>
+#include <optional>
 #include <set>
 #include <tuple>
 #include <utility>
@@ -165,15 +167,68 @@ bool belongs_to(const Cluster& job, const Cluster& part) { return completes(job,
 
 bool is_beside(const Cluster& job, const Cluster& lone) { return stands_by(job, lone) || fell_with(job, lone); }
 
-// The cluster that fits and started nearest in time, or null.
-Cluster* nearest(std::vector<Cluster>& clusters, const Cluster& part, bool (*fits)(const Cluster&, const Cluster&)) {
-  const auto distance = [&](const Cluster& other) { return std::abs(other.attempt.started - part.attempt.started); };
-  Cluster* best = nullptr;
-  for (Cluster& cluster : clusters) {
-    if ((best == nullptr || distance(cluster) < distance(*best)) && fits(cluster, part)) best = &cluster;
+// The clusters formed so far. A part can only fit one that shares its job's label, a process or a parent, and a folder
+// may hold thousands that do. So they are indexed by those and by their start, and only the nearest are tried.
+class Clusters {
+ public:
+  // The cluster that fits and started nearest in time, or null.
+  Cluster* nearest(const Cluster& part, bool (*fits)(const Cluster&, const Cluster&)) {
+    constexpr int kMostTried = 32;  // for each key, in each direction
+    const auto distance = [&](size_t index) {
+      return std::pair(std::abs(all_[index].attempt.started - part.attempt.started), index);
+    };
+    std::optional<size_t> best;
+    const auto try_some = [&](auto from, const auto& to) {
+      for (int tried = 0; from != to && tried < kMostTried; ++from, ++tried) {
+        if ((!best || distance(from->second) < distance(*best)) && fits(all_[from->second], part)) best = from->second;
+      }
+    };
+    for (const Key& key : keys_of(part)) {
+      const auto found = index_.find(key);
+      if (found == index_.end()) continue;
+      for (const Starts& starts : found->second) {
+        const auto later = starts.lower_bound({part.attempt.started, 0});
+        try_some(later, starts.end());
+        try_some(std::make_reverse_iterator(later), starts.rend());
+      }
+    }
+    return best ? &all_[*best] : nullptr;
   }
-  return best;
-}
+
+  void add(Cluster part) {
+    first_starts_.push_back(part.attempt.started);
+    all_.push_back(std::move(part));
+    list(all_.back(), all_.back());
+  }
+
+  void merge(Cluster& whole, Cluster& part) {
+    whole.absorb(part);
+    list(whole, part);
+  }
+
+  std::vector<Cluster> take() { return std::move(all_); }
+
+ private:
+  using Key = std::pair<std::string_view, int64_t>;  // a host and a pid, or a label and -1
+  using Starts = std::set<std::pair<WallTime, size_t>>;
+
+  static std::set<Key> keys_of(const Cluster& cluster) {
+    std::set<Key> keys(cluster.pids.begin(), cluster.pids.end());
+    keys.insert(cluster.parents.begin(), cluster.parents.end());
+    for (const Process* process : cluster.attempt.processes) keys.emplace(job_of(*process), -1);
+    return keys;
+  }
+
+  void list(const Cluster& whole, const Cluster& part) {
+    const auto index = static_cast<size_t>(&whole - all_.data());
+    for (const Key& key : keys_of(part)) index_[key].at(whole.widest > 0 ? 1 : 0).emplace(first_starts_[index], index);
+  }
+
+  std::vector<Cluster> all_;
+  std::vector<WallTime> first_starts_;
+  // Those with a communicator are apart, so that no crowd of lone processes can hide one.
+  std::map<Key, std::array<Starts, 2>> index_;
+};
 
 bool is_child_of(const Cluster& job, const Cluster& lone) {
   const Process& process = *lone.attempt.processes.front();
@@ -190,33 +245,33 @@ void put_leaders_first(std::vector<Cluster>& parts) {
 // One launcher's workers find each other first, or those of two unnamed jobs that began together would be mixed.
 std::vector<Cluster> join_siblings(std::vector<Cluster> parts) {
   put_leaders_first(parts);
-  std::vector<Cluster> clusters;
+  Clusters clusters;
   for (Cluster& part : parts) {
-    if (Cluster* whole = nearest(clusters, part, completes_siblings)) {
-      whole->absorb(part);
+    if (Cluster* whole = clusters.nearest(part, completes_siblings)) {
+      clusters.merge(*whole, part);
     } else {
-      clusters.push_back(std::move(part));
+      clusters.add(std::move(part));
     }
   }
-  return clusters;
+  return clusters.take();
 }
 
 std::vector<Cluster> join_by_launcher(std::vector<Cluster> parts) {
   put_leaders_first(parts);
-  std::vector<Cluster> clusters;
+  Clusters clusters;
   for (Cluster& part : parts) {
     // A rank's child inherits its environment, and with it a rank that is not its own.
-    if (Cluster* parent = nearest(clusters, part, is_child_of)) {
+    if (Cluster* parent = clusters.nearest(part, is_child_of)) {
       parent->attempt.bystanders.push_back(part.attempt.processes.front());
-    } else if (Cluster* whole = nearest(clusters, part, belongs_to)) {
-      whole->absorb(part);
-    } else if (Cluster* beside = nearest(clusters, part, is_beside)) {
+    } else if (Cluster* whole = clusters.nearest(part, belongs_to)) {
+      clusters.merge(*whole, part);
+    } else if (Cluster* beside = clusters.nearest(part, is_beside)) {
       beside->attempt.bystanders.push_back(part.attempt.processes.front());
     } else {
-      clusters.push_back(std::move(part));
+      clusters.add(std::move(part));
     }
   }
-  return clusters;
+  return clusters.take();
 }
 
 std::string make_up_name(const Attempt& attempt) {
