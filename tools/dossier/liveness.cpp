@@ -1,6 +1,9 @@
 #include "dossier/liveness.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <fstream>
@@ -35,6 +38,15 @@ Found find_in_proc(const format::Process& self) {
   return state == 'Z' || state == 'X' ? Found::kZombie : Found::kRunning;
 }
 
+// A writer holds a shared lock. It took that before the journal had its name, so this cannot get in its way.
+bool is_unlocked(const std::string& journal) {
+  const int file = open(journal.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (file < 0) return false;
+  const bool unlocked = flock(file, LOCK_EX | LOCK_NB) == 0;
+  close(file);
+  return unlocked;
+}
+
 // For a process in another container, whose pid means nothing here: its journal goes on changing.
 bool still_writes(const Process& process) {
   const auto now = [] {
@@ -62,7 +74,7 @@ bool is_alive(const Process& process) {
   const format::Process& self = process.self;
   if (!process.current || self.ending > format::Ending::kExiting || !is_local(process)) return false;
   const Found found = find_in_proc(self);
-  return found == Found::kNothing ? still_writes(process) : found == Found::kRunning;
+  return found == Found::kNothing ? !is_unlocked(process.path) && still_writes(process) : found == Found::kRunning;
 }
 
 }  // namespace ncclguard::dossier

@@ -13,7 +13,7 @@ inline constexpr int64_t kOldestLifeSign = 2 * kSecond;
 // Whether the process was started on this machine since its last boot.
 bool is_local(const Process& process);
 
-// Whether the process runs on this machine now. It neither signals the process nor locks its files.
+// Whether the process runs on this machine now. It does not disturb the process.
 bool is_alive(const Process& process);
 
 }  // namespace ncclguard::dossier
