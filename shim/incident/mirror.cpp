@@ -3,6 +3,8 @@
 #include "incident/files.h"
 #include "incident/lookup.h"
 #include "incident/pruner.h"
+#include "journal/mapping.h"
+#include "journal/room.h"
 #include "journal/storage.h"
 #include "safe/worker.h"
 
@@ -38,8 +40,14 @@ uint64_t long_waits() {
 
 void write(const journal::Folder& mirror, bool evidence) {
   const safe::Fd folder = journal::create_mirror() ? mirror.open() : safe::Fd();
-  g_written = folder && g_files.save_state(folder) && (!evidence || g_files.save_evidence(folder, true));
+  // A second copy is not worth the room of the checkpoint that the job may be about to write.
+  const bool with_journal =
+      evidence && (!journal::local_folder().created() || journal::can_spare(folder, journal::recorded_bytes()));
+  g_written = folder && g_files.save_state(folder) && (!evidence || g_files.save_evidence(folder, with_journal));
+  const bool full = !g_written && (errno == ENOSPC || errno == EDQUOT);
   if (!g_written) warn_unwritable(mirror);
+  journal::note_mirror_written(g_written);
+  prune_mirror(full);
 }
 
 uint64_t keep_mirror() {
@@ -52,7 +60,6 @@ uint64_t keep_mirror() {
     g_written_waits = waits;
     g_next_write = safe::deadline_in(kPeriod - kJitter / 2 + safe::now() * journal::process().pid % kJitter);
   }
-  if (mirror.created()) prune_mirror();
   return safe::kSecond;
 }
 

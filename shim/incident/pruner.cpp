@@ -1,50 +1,66 @@
 #include "incident/pruner.h"
 
+#include "incident/state_record.h"
 #include "journal/journal.h"
 #include "journal/prune.h"
 #include "journal/storage.h"
-#include "options/options.h"
 #include "safe/worker.h"
 
 namespace ncclguard::incident {
 namespace {
 
-// What is not done by then is left for a later process.
-constexpr uint64_t kExitPatience = 2 * safe::kSecond;
+// Pruning stops by itself before this, unless its file system hangs.
+constexpr uint64_t kExitPatience = journal::Pace::kLongestWait + safe::kSecond / 2;
 
-std::atomic<bool> g_local_begun{false};
+constinit journal::Pace g_pace;
 std::atomic<bool> g_mirror_wanted{false};
-bool g_mirror_begun = false;  // the pruner's own
+std::atomic<bool> g_mirror_full{false};
 
-void prune_local() {
-  if (!g_local_begun.exchange(true)) journal::prune(journal::local_folder(), options::get().keep_bytes);
-}
+// Each thread's own: whether its last walk was a long one.
+bool g_local_is_slow = false;
+bool g_mirror_is_slow = false;
 
-uint64_t prune_what_is_due() {
-  prune_local();
-  if (g_mirror_wanted && !std::exchange(g_mirror_begun, true)) {
-    journal::prune(*journal::mirror_folder(), options::get().keep_bytes);
-  }
+// A clean run leaves so little that it is not worth a second long walk.
+bool is_worth_a_walk(bool slow) { return !slow || !g_pace.ending() || !exited_cleanly(); }
+
+uint64_t prune_local_folder() {
+  if (journal::local_folder().created() && is_worth_a_walk(g_local_is_slow))
+    g_local_is_slow = journal::prune(journal::local_folder(), journal::keep_limit(), g_pace);
   return safe::kForever;
 }
 
-constinit safe::Worker g_pruner(prune_what_is_due);
+uint64_t prune_mirror_folder() {
+  journal::Limit limit = journal::keep_limit();
+  if (limit.free_room && g_mirror_full) limit.free_room = 0;
+  if (g_mirror_wanted && is_worth_a_walk(g_mirror_is_slow))
+    g_mirror_is_slow = journal::prune(*journal::mirror_folder(), limit, g_pace) || journal::mirror_is_remote();
+  return safe::kForever;
+}
+
+constinit safe::Worker g_local_pruner(prune_local_folder);
+constinit safe::Worker g_mirror_pruner(prune_mirror_folder);
 
 }  // namespace
 
-void start_pruner() { g_pruner.start("ncclguard-prune"); }
-
-// One rank does it: thousands that each walk thousands of folders would bring a file server down.
-void prune_mirror() {
-  if (safe::load(journal::process().rank) <= 0 && !g_mirror_wanted.exchange(true)) g_pruner.request();
+void start_pruner() {
+  g_local_pruner.start("ncclguard-prune");
+  if (journal::mirror_folder() != nullptr) g_mirror_pruner.start("ncclguard-prune");
 }
 
-void finish_pruning() {
-  if (g_pruner.running()) {
-    g_pruner.finish(kExitPatience);
-  } else {
-    prune_local();
-  }
+// On a network one rank does it: thousands that each walk thousands of folders would bring a file server down.
+void prune_mirror(bool full) {
+  if (journal::mirror_is_remote() && safe::load(journal::process().rank) > 0) return;
+  const bool newly_full = full && !g_mirror_full.exchange(true);
+  if (!g_mirror_wanted.exchange(true) || newly_full) g_mirror_pruner.request();
+}
+
+void finish_pruning(bool mirror_written) {
+  g_pace.hurry();
+  const uint64_t deadline = safe::deadline_in(kExitPatience);
+  g_mirror_pruner.request();
+  g_local_pruner.run_round(kExitPatience);
+  if (mirror_written || g_mirror_full || !journal::mirror_is_remote())
+    g_mirror_pruner.finish(safe::time_until(deadline));
 }
 
 }  // namespace ncclguard::incident

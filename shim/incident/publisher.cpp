@@ -14,6 +14,8 @@
 #include "incident/raising.h"
 #include "incident/signals.h"
 #include "incident/table.h"
+#include "journal/mapping.h"
+#include "journal/room.h"
 #include "journal/snapshot.h"
 #include "journal/storage.h"
 #include "options/options.h"
@@ -26,6 +28,7 @@ using format::Ending;
 constexpr uint64_t kHeartbeat = 100 * safe::kMillisecond;
 constexpr uint64_t kHandlerPoll = 10 * safe::kMillisecond;
 constexpr uint64_t kCallbackPatience = 2 * safe::kSecond;
+constexpr uint64_t kCopyPeriod = 5 * safe::kSecond;
 constexpr uint64_t kDiskPatience = 10 * safe::kSecond;
 constexpr uint64_t kNetworkPatience = 5 * safe::kSecond;
 
@@ -38,6 +41,7 @@ std::atomic<bool> g_closing{false};
 constinit DossierFiles g_files;
 uint64_t g_saved_digest = 0;  // 0 until files were first wanted
 uint64_t g_next_check = 0;
+uint64_t g_next_copy = 0;
 bool g_was_in_place = false;
 
 void save_files() {
@@ -52,16 +56,26 @@ void save_files() {
   mirror_evidence();
 }
 
+journal::Extent extent_to_keep() { return exited_cleanly() ? journal::Extent::kTail : journal::Extent::kWhole; }
+
 // Other threads may go on writing to the mapping, which no longer has a name.
 void close_journal() {
-  const journal::Folder& local = journal::local_folder();
-  if (!local.created()) return;
-  if (exited_cleanly()) {
-    journal::save_copy(local.open(), journal::Extent::kTail);
-  } else if (!journal::journal_in_place()) {
-    journal::save_copy(local.open(), journal::Extent::kWhole);
-  }
+  if (!journal::local_folder().created()) return;
+  journal::replace_by_copy(extent_to_keep());
   g_was_in_place = false;
+  g_next_copy = safe::deadline_in(kCopyPeriod);
+  // The disk may have been too full for them until now.
+  if (g_saved_digest != 0 && !g_files_written) save_files();
+}
+
+// For a journal that has no file: it was removed, no disk had room, or the process has outlived its own death.
+void refresh_copy() {
+  const journal::Folder& local = journal::local_folder();
+  if (!local.created() || safe::time_until(g_next_copy) != 0) return;
+  g_next_copy = safe::deadline_in(kCopyPeriod);
+  if (journal::journal_in_place()) return;
+  const safe::Fd folder = local.open();
+  if (journal::can_spare(folder, journal::recorded_bytes())) journal::save_copy(folder, extent_to_keep());
 }
 
 // A signal that nobody catches would give a dying process another status.
@@ -76,7 +90,7 @@ void check_journal_file() {
   if (!std::exchange(g_was_in_place, journal::journal_in_place()) || g_was_in_place) return;
   safe::Buffer<1024> message;
   message << "the journal under " << journal::local_folder().root()
-          << " was removed or damaged; it is written again at an incident and at the end";
+          << " was removed or damaged; from now on a copy is written every few seconds";
   journal::warn_about_storage(message.view());
 }
 
@@ -104,6 +118,7 @@ uint64_t publish_pending() {
     record_vital_signs();
     forget_survived_signal();
     check_journal_file();
+    refresh_copy();
   }
   return kHeartbeat;
 }
@@ -114,6 +129,7 @@ constinit safe::Worker g_publisher(publish_pending);
 
 void start_publisher() {
   g_was_in_place = journal::journal_in_place();
+  g_next_copy = safe::deadline_in(safe::kSecond);
   g_publisher.start("ncclguard-post");
 }
 
@@ -134,14 +150,14 @@ void finish_publishing() {
 
   const uint64_t deadline = safe::deadline_in(options::get().handler_timeout_ns);
   if (failed) mirror_evidence();
-  flush_mirror(kNetworkPatience);
+  const bool mirror_written = flush_mirror(kNetworkPatience);
   while (answers && handlers_busy() && safe::time_until(deadline) != 0) {
     safe::sleep_until(safe::deadline_in(kHandlerPoll));
     g_publisher.run_round(safe::time_until(deadline));
   }
   kill_handlers();
   wait_for_callback(safe::time_until(deadline));
-  finish_pruning();
+  finish_pruning(mirror_written);
 }
 
 void restore_lost_journal(uint64_t timeout) {

@@ -17,7 +17,7 @@ void publish(const format::Incident& incident, bool tell);
 // Waits, for a bounded time, until the dossier is complete and handlers and the callback are done.
 void finish_publishing();
 
-// For a death that is no incident: writes the journal again if its file was removed.
+// For a death that is no incident: replaces the journal by a copy without the unused room.
 void restore_lost_journal(uint64_t timeout);
 
 // Writes every file now. False if none could be.

@@ -32,6 +32,9 @@ class Folder {
   std::string_view root() const { return root_.view(); }
   std::string_view job() const { return job_.view(); }
   const char* path() const { return created_ ? path_.c_str() : ""; }
+  bool is(std::string_view job, std::string_view name) const {
+    return created_ && job == job_.view() && name == name_.view();
+  }
 
  private:
   bool create_in_job(std::string_view name);

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "journal/journal.h"
+#include "ncclguard/trim.h"
 
 namespace ncclguard::journal {
 namespace {
@@ -36,6 +37,11 @@ bool take_place(void* memory) {
   return mremap(memory, kEmpty.file_size, kEmpty.file_size, MREMAP_MAYMOVE | MREMAP_FIXED, g_header) != MAP_FAILED;
 }
 
+uint64_t used_bytes(const SectionPlan& plan) {
+  const uint64_t claimed = safe::load(g_header->sections[static_cast<size_t>(plan.kind)].claimed);
+  return std::min(claimed, plan.capacity) * plan.record_size;
+}
+
 }  // namespace
 
 bool map_memory() {
@@ -44,7 +50,6 @@ bool map_memory() {
 }
 
 bool move_to_file(const safe::Fd& file) {
-  if (!safe::reserve(file, kEmpty.file_size)) return false;
   const auto* bytes = reinterpret_cast<const char*>(g_header);
   for (const format::Section& section : g_header->sections) {
     const std::string_view used(bytes + section.offset, section.claimed * section.record_size);
@@ -53,6 +58,28 @@ bool move_to_file(const safe::Fd& file) {
   if (!safe::write_at(file, {bytes, sizeof kEmpty}, 0)) return false;
   void* mapped = mmap(nullptr, kEmpty.file_size, kReadWrite, MAP_SHARED, file.get(), 0);
   return mapped != MAP_FAILED && take_place(mapped);
+}
+
+uint64_t journal_bytes() { return kEmpty.file_size; }
+
+uint64_t recorded_bytes() {
+  uint64_t bytes = sizeof kEmpty;
+  for (const SectionPlan& plan : kPlan) bytes += used_bytes(plan);
+  return bytes;
+}
+
+// Memory takes the place of each range first, since a write to a hole in a full disk would raise SIGBUS.
+void release_unused_room(const safe::Fd& file) {
+  constexpr uint64_t kStep = 64 << 10;  // whole pages on every processor; other threads go on writing in the first
+  for (const SectionPlan& plan : kPlan) {
+    const uint64_t start = kEmpty.sections[static_cast<size_t>(plan.kind)].offset;
+    const uint64_t from = ((start + used_bytes(plan)) / kStep + 2) * kStep;
+    const uint64_t to = (start + plan.capacity * plan.record_size) / kStep * kStep;
+    if (from < to && mmap(reinterpret_cast<char*>(g_header) + from, to - from, kReadWrite,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED) {
+      trim::punch_hole(file.get(), from, to);
+    }
+  }
 }
 
 void detach() {

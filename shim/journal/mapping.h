@@ -53,8 +53,15 @@ inline constexpr SectionPlan kPlan[] = {
 // Makes an empty journal in memory. Its address never changes.
 bool map_memory();
 
-// Moves the journal into an empty file, with every block reserved. No other thread may be using it yet.
+// Moves the journal into an empty file that has every block reserved. No other thread may be using it yet.
 bool move_to_file(const safe::Fd& file);
+
+// The size of that file, and how much of it holds records.
+uint64_t journal_bytes();
+uint64_t recorded_bytes();
+
+// Gives back most of the file's unused room. What is recorded there from now on is in memory alone.
+void release_unused_room(const safe::Fd& file);
 
 // Leaves the file as it is and goes on with an empty journal in memory.
 void detach();

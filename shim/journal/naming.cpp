@@ -4,11 +4,13 @@
 #include <chrono>
 
 #include "journal/journal.h"
+#include "ncclguard/folders.h"
 
 namespace ncclguard::journal {
 namespace {
 
 constexpr size_t kLongestLabel = 64;
+constexpr std::string_view kShape = "00000000T000000Z-";  // how a process's name begins
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
@@ -24,7 +26,7 @@ void write_label(safe::Writer& out, std::string_view label) {
 }  // namespace
 
 void write_job_name(safe::Writer& out, const format::Process& process) {
-  write_label(out, process.job != 0 ? text(process.job) : kUnlabelledJob);
+  write_label(out, process.job != 0 ? text(process.job) : folders::kUnlabelledJob);
 }
 
 void write_process_name(safe::Writer& out, const format::Process& process) {
@@ -36,13 +38,24 @@ void write_process_name(safe::Writer& out, const format::Process& process) {
 
 // The end counts too, since people keep a folder by adding to its name.
 bool is_process_name(std::string_view name) {
-  constexpr std::string_view kShape = "00000000T000000Z-";
   constexpr std::string_view kNumbers = "-0123456789";  // the pid, and a namesake's number
   std::string_view stem = name;
   stem.remove_suffix(name.size() - (name.find_last_not_of(kNumbers) + 1));
   return stem.size() > kShape.size() && stem.ends_with("-p") &&
          std::equal(kShape.begin(), kShape.end(), name.begin(),
                     [](char shape, char c) { return shape == '0' ? is_digit(c) : shape == c; });
+}
+
+std::string_view pid_on_same_node(std::string_view name, const format::Process& process) {
+  safe::Buffer<kLongestLabel + 2> node;
+  write_label(node, text(process.node));
+  name.remove_prefix(kShape.size());
+  if (!name.starts_with(node.view())) return {};
+  name.remove_prefix(node.size());
+  if (name.starts_with("-r")) name.remove_prefix(std::min(name.find_first_not_of("0123456789", 2), name.size()));
+  if (!name.starts_with("-p")) return {};
+  name.remove_prefix(2);
+  return {name.data(), std::min(name.find('-'), name.size())};
 }
 
 void write_utc(safe::Writer& out, uint64_t wall_time) {

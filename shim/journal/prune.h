@@ -1,15 +1,14 @@
 // Keeps the dossiers of ended runs within NCCLGUARD_KEEP. Signal-safe.
 #pragma once
 
-#include <cstdint>
-
 #include "journal/folder.h"
+#include "journal/pace.h"
 
 namespace ncclguard::journal {
 
-// Removes this user's oldest runs under the folder's root, clean ones first and each run whole, until the rest take
-// `keep_bytes` at most. A run is a job's processes whose lives overlap. It spares every run with a live process, each
-// job's first failed run, and any file that the shim did not write.
-void prune(const Folder& own, uint64_t keep_bytes);
+// Trims the ended journals under the folder's root. Then removes this user's runs, each whole and the least useful
+// first, until the rest are within the limit. It spares live runs, this process's run, the newest failure for a day,
+// and any file that the shim did not write. Returns whether the root is a large one.
+bool prune(const Folder& own, Limit limit, const Pace& pace);
 
 }  // namespace ncclguard::journal

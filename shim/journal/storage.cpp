@@ -11,7 +11,9 @@
 #include "journal/journal.h"
 #include "journal/mapping.h"
 #include "journal/naming.h"
+#include "journal/room.h"
 #include "ncclguard/fnv1a.h"
+#include "ncclguard/folders.h"
 #include "options/environment.h"
 #include "options/options.h"
 #include "safe/system.h"
@@ -29,6 +31,9 @@ constexpr uint32_t kNetworkTypes[] = {0x6969,     0x517b,     0xff534d42, 0xfe53
 // Ranks of one launch start within this time of each other.
 constexpr int64_t kLaunchSeconds = 600;
 
+// The error of a disk that has room for a journal, but too little beside it.
+constexpr int kLittleRoom = ENOBUFS;
+
 // Fixed at arming: the rank may be learnt later, and both of a process's folders have one name.
 constinit safe::Buffer<NAME_MAX> g_job_name;
 constinit safe::Buffer<NAME_MAX> g_process_name;
@@ -38,6 +43,9 @@ constinit Folder g_local_dir;
 constinit Path g_tmpdir;
 constinit Folder g_local;
 bool g_mirrored = false;
+bool g_mirror_remote = false;
+bool g_keep_chosen = false;
+std::atomic<bool> g_mirror_written{false};
 std::atomic<ino_t> g_journal_inode{0};
 std::atomic<bool> g_warned{false};
 
@@ -57,6 +65,20 @@ bool lets_down(Probe probe) { return probe.reach == Reach::kFailed || probe.reac
 
 bool create(Folder& folder) { return folder.create(g_job_name.view(), g_process_name.view()); }
 
+bool is_left_room(bool enough) {
+  if (!enough) errno = kLittleRoom;
+  return enough;
+}
+
+// A disk may make a folder and then have no block for a file in it. Without `live`, the files of a crash must fit.
+bool has_room(const safe::Fd& root, bool live) {
+  constexpr uint64_t kCrashBytes = 128 << 10;
+  if (free_room(root) >= (live ? journal_bytes() : kCrashBytes))
+    return !live || is_left_room(can_spare(root, journal_bytes()));
+  errno = ENOSPC;
+  return false;
+}
+
 // It gets its name once it is whole. The lock tells pruning that the process lives, and the mapping holds that lock
 // after the descriptor is closed.
 bool create_journal(const safe::Fd& folder) {
@@ -65,6 +87,8 @@ bool create_journal(const safe::Fd& folder) {
   if (!file) return false;
   flock(file.get(), LOCK_SH);
   struct stat status {};
+  // Other ranks reserve theirs at the same time, so only now is it known what is left.
+  if (!safe::reserve(file, journal_bytes()) || !is_left_room(could_spare(folder, journal_bytes()))) return false;
   if (fstat(file.get(), &status) != 0 || !move_to_file(file) || !journal.commit()) return false;
   g_journal_inode = status.st_ino;
   return true;
@@ -72,37 +96,61 @@ bool create_journal(const safe::Fd& folder) {
 
 bool settle_in(std::string_view root, Folder::Root kind, bool live) {
   g_local.set_root(root, kind);
-  if (!create(g_local)) return false;
-  if (!live || create_journal(g_local.open())) return true;
-  g_local.remove_if_empty();
-  return false;
+  if (const safe::Fd top = g_local.open_root(); !top || !has_room(top, live) || !create(g_local)) return false;
+  const safe::Fd folder = g_local.open();
+  if (!(live ? create_journal(folder) : save_copy(folder, Extent::kWhole))) {
+    g_local.remove_if_empty();
+    return false;
+  }
+  if (!g_chosen.root().empty() && g_local.root() != g_chosen.root())
+    replace_file(folder, folders::kOriginFile, g_chosen.root());
+  return true;
 }
 
 const char* temporary_path(Place place) { return place == Place::kTmpdir ? g_tmpdir.c_str() : "/tmp"; }
 
-// Somebody else may have taken the usual name, and TMPDIR may itself be on the network.
+// Somebody else may have taken the usual name. The next ones are numbered, so that processes agree on one folder and
+// prune it together. The last cannot be guessed.
+bool settle_under(const char* base, bool live) {
+  constexpr int kNumberedNames = 16;
+  for (int number = 0; number <= kNumberedNames + 1; ++number) {
+    Path root;
+    root << base << '/' << folders::kTemporaryPrefix << geteuid();
+    if (number > 0) root << '-' << safe::hex(number <= kNumberedNames ? number : safe::wall_time());
+    if (settle_in(root.view(), Folder::Root::kTemporary, live)) return true;
+    if (errno != EPERM && errno != ENOTDIR && errno != ELOOP) break;
+  }
+  return false;
+}
+
+// TMPDIR may itself be on the network.
 bool settle_in_temporary(Probe (*ask)(Place), bool live) {
+  const char* bases[2]{};
   for (const Place place : {Place::kTmpdir, Place::kTmp}) {
     if (*temporary_path(place) == '\0') continue;
     if (const Reach reach = ask(place).reach; reach == Reach::kNetwork || reach == Reach::kSilent) continue;
-    Path root;
-    root << temporary_path(place) << "/ncclguard-" << geteuid();
-    if (settle_in(root.view(), Folder::Root::kTemporary, live)) return true;
-    if (errno != EPERM && errno != ENOTDIR && errno != ELOOP) continue;
-    root << '-' << safe::hex(safe::wall_time());
-    if (settle_in(root.view(), Folder::Root::kTemporary, live)) return true;
+    if (settle_under(temporary_path(place), live)) return true;
+    bases[place == Place::kTmp ? 1 : 0] = temporary_path(place);
   }
-  return false;
+  if (!live) return false;
+  // No disk can spare a journal's room, but one may take copies of what it holds.
+  if (!g_mirror_remote && !g_chosen.root().empty() && settle_in(g_chosen.root(), Folder::Root::kChosen, false))
+    return true;
+  return std::ranges::any_of(bases, [](const char* base) { return base != nullptr && settle_under(base, false); });
 }
 
 void explain_fallback(std::string_view root, Probe why) {
   safe::Buffer<1024> message;
   if (why.reach == Reach::kSilent) {
     message << root << " does not answer";
+  } else if (why.error == kLittleRoom) {
+    message << root << " has little room left";
   } else {
     message << "cannot write to " << root << " (" << safe::Error{why.error} << ')';
   }
-  if (g_local.created()) {
+  if (g_local.created() && g_journal_inode == 0 && g_local.root() == root) {
+    message << "; the journal stays in memory, and is copied there";
+  } else if (g_local.created()) {
     message << "; dossiers go to " << g_local.root();
   } else {
     message << "; incidents go to stderr alone";
@@ -149,6 +197,8 @@ void choose_roots() {
   if (root.size() != 0) g_chosen.set_root(root.view(), Folder::Root::kChosen);
   if (!options::get().local_dir.empty()) g_local_dir.set_root(options::get().local_dir, Folder::Root::kChosen);
   g_tmpdir.clear() << options::variable("TMPDIR");
+  const settings::Setting& keep = settings::kTable[settings::kKEEP];
+  g_keep_chosen = !options::variable(keep.variable).empty() && settings::parse(keep, options::variable(keep.variable));
 }
 
 Probe probe(Place place) {
@@ -161,6 +211,7 @@ void open_storage(Probe (*ask)(Place), bool live) {
   write_job_name(g_job_name, process());
   write_process_name(g_process_name, process());
   Probe chosen = ask(Place::kChosen);
+  g_mirror_remote = chosen.reach == Reach::kNetwork || chosen.reach == Reach::kSilent;
   // Only a live process has a thread to spare for a folder that may come back.
   const bool usable = answers(chosen) || (live && chosen.reach == Reach::kSilent);
   const std::string_view local_dir = g_local_dir.root();
@@ -184,6 +235,22 @@ const char* folder() { return g_local.path(); }
 
 const Folder* mirror_folder() { return g_mirrored ? &g_chosen : nullptr; }
 bool create_mirror() { return g_chosen.created() || create(g_chosen); }
+
+bool mirror_is_remote() { return g_mirror_remote; }
+
+void note_mirror_written(bool written) { g_mirror_written = written; }
+const Folder& folder_to_read() { return g_mirror_written ? g_chosen : g_local; }
+
+Limit keep_limit() { return {options::get().keep_bytes, g_keep_chosen ? std::nullopt : std::optional(UINT64_MAX)}; }
+
+bool replace_by_copy(Extent extent) {
+  const safe::Fd folder = g_local.open();
+  if (save_copy(folder, extent)) return true;
+  if ((errno != ENOSPC && errno != EDQUOT) || !journal_in_place()) return false;
+  release_unused_room(safe::open_at(folder.get(), format::kJournalFile, O_WRONLY | O_NOFOLLOW));
+  g_journal_inode = 0;
+  return save_copy(folder, extent);
+}
 
 bool journal_in_place() {
   if (g_journal_inode == 0) return false;

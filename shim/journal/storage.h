@@ -4,6 +4,8 @@
 #include <string_view>
 
 #include "journal/folder.h"
+#include "journal/pace.h"
+#include "journal/snapshot.h"
 #include "safe/system.h"
 
 namespace ncclguard::journal {
@@ -26,8 +28,8 @@ void choose_roots();
 Probe probe(Place place);
 
 // Makes the local folder, named after journal::process(), and warns once about whatever it had to do without. With
-// `live` the journal moves into it; otherwise it stays in memory until it is copied. `ask` is `probe` with a limit
-// of kProbePatience, and is called at most once for each place.
+// `live` the journal moves into it if a disk can spare the room; otherwise it stays in memory and is copied. `ask` is
+// `probe` with a limit of kProbePatience, and is called at most once for each place.
 void open_storage(Probe (*ask)(Place), bool live);
 
 const Folder& local_folder();
@@ -35,6 +37,20 @@ const Folder& local_folder();
 // The folder under NCCLGUARD_DIR, where that is not the local folder; else null. Only `create_mirror` makes it.
 const Folder* mirror_folder();
 bool create_mirror();
+
+bool mirror_is_remote();
+
+// Says whether the mirror took its files.
+void note_mirror_written(bool written);
+
+// The one of the two folders to send the user to. It may not have been created.
+const Folder& folder_to_read();
+
+// NCCLGUARD_KEEP.
+Limit keep_limit();
+
+// Replaces the local folder's journal by a copy, which has no unused room. On a full disk that room pays for the copy.
+bool replace_by_copy(Extent extent);
 
 // Whether the local folder's journal file is the mapping itself.
 bool journal_in_place();

@@ -10,7 +10,10 @@
 #include "journal/journal.h"
 #include "journal/naming.h"
 #include "ncclguard/fnv1a.h"
+#include "ncclguard/folders.h"
 #include "ncclguard/format.h"
+#include "ncclguard/format/state.h"
+#include "ncclguard/trim.h"
 #include "safe/system.h"
 
 namespace ncclguard::journal {
@@ -56,6 +59,17 @@ bool is_being_written(const safe::Fd& file, const format::Header& header, const 
   return !(taken && same_machine) && unfinished && is_recent(alive);
 }
 
+uint64_t hash_failure(const safe::Fd& file, const format::Header& header, const format::Process& process,
+                      uint64_t workload) {
+  const format::Section& incidents = header.sections[static_cast<size_t>(format::SectionKind::kIncidents)];
+  format::Incident first{};
+  if (incidents.claimed != 0) read_value(file, first, incidents.offset);
+  safe::Buffer<64> codes;
+  codes << static_cast<int>(process.ending) << ' ' << process.status << ' ' << static_cast<int>(first.kind) << ' '
+        << first.code;
+  return hash_text(file, header, first.message, hash_text(file, header, first.call, fnv1a(codes.view(), workload))) | 1;
+}
+
 bool read_journal(const safe::Fd& folder, Dossier& dossier) {
   const safe::Fd file = open_file(folder, format::kJournalFile);
   format::Header header{};
@@ -71,20 +85,17 @@ bool read_journal(const safe::Fd& folder, Dossier& dossier) {
   dossier.ended = wall(std::max(process.alive, process.ended));
   // A program may answer a failure by starting itself again.
   const bool had_incident = header.sections[static_cast<size_t>(format::SectionKind::kIncidents)].claimed != 0;
-  dossier.clean =
+  const bool clean =
       (process.flags & format::kCompacted) != 0 || ((process.flags & format::kReplaced) != 0 && !had_incident);
-  if (process.job == 0)
-    dossier.workload = hash_text(file, header, process.directory, hash_text(file, header, process.program, 0));
-  dossier.live = is_being_written(file, header, process, dossier.ended) ||
-                 ((process.flags & format::kSnapshot) != 0 && dossier.live);
+  const uint64_t workload = hash_text(file, header, process.directory, hash_text(file, header, process.program, 0));
+  dossier.workload = process.job == 0 ? workload : 0;
+  dossier.failure = clean ? 0 : hash_failure(file, header, process, workload);
+  dossier.world_size = process.world_size;
+  dossier.readable = true;
+  dossier.untrimmed = trim::plan(header, header.file_size).has_value();
+  // A copy holds no lock.
+  if ((process.flags & format::kSnapshot) == 0) dossier.live = is_being_written(file, header, process, dossier.ended);
   return true;
-}
-
-// ".FILE.TID", unlike an editor's ".FILE.swp".
-bool is_draft_of(std::string_view file, std::string_view name) {
-  const size_t dot = file.size() + 1;
-  return name.starts_with('.') && name.find(file) == 1 && name.rfind('.') == dot &&
-         name.find_last_not_of("0123456789") == dot;
 }
 
 int64_t number_after(std::string_view json, std::string_view key) {
@@ -96,11 +107,21 @@ int64_t number_after(std::string_view json, std::string_view key) {
 void read_state(const safe::Fd& folder, Dossier& dossier) {
   char head[256];
   const std::string_view json = safe::read_at(open_file(folder, format::kStateFile), head);
-  if (json.empty()) return;
+  if (!json.starts_with(format::state::kOpening)) return;
   dossier.started = static_cast<int64_t>(static_cast<uint64_t>(number_after(json, "\"started\":")) +
                                          static_cast<uint64_t>(number_after(json, "\"wall_offset_ns\":")));
-  dossier.clean = json.find("\"clean\":true") != std::string_view::npos;
-  dossier.live = dossier.live && !dossier.clean;
+  dossier.readable = true;
+  if (json.find("\"clean\":true") == std::string_view::npos) return;
+  dossier.failure = 0;
+  dossier.live = false;
+}
+
+// For a folder whose files cannot tell.
+bool may_be_live(std::string_view name, int64_t last_change) {
+  if (!is_recent(last_change)) return false;
+  safe::Buffer<16> pid;
+  pid << pid_on_same_node(name, process());
+  return pid.size() == 0 || safe::process_stat(pid.c_str()).running;
 }
 
 }  // namespace
@@ -122,11 +143,24 @@ const char* Listing::next() {
   }
 }
 
+bool is_draft_of(std::string_view file, std::string_view name) {
+  const size_t dot = file.size() + 1;
+  return name.starts_with('.') && name.find(file) == 1 && name.rfind('.') == dot &&
+         name.find_last_not_of("0123456789") == dot;
+}
+
 bool is_dossier_file(std::string_view name) {
-  for (const char* file : {format::kJournalFile, format::kSummaryFile, format::kStateFile, format::kCoreDumpFile}) {
+  for (const char* file :
+       {format::kJournalFile, format::kSummaryFile, format::kStateFile, format::kCoreDumpFile, folders::kOriginFile}) {
     if (name == file || is_draft_of(file, name)) return true;
   }
   return false;
+}
+
+uint64_t disk_bytes(const safe::Fd& folder, const char* name) {
+  struct stat status {};
+  fstatat(folder.get(), name, &status, AT_SYMLINK_NOFOLLOW);
+  return static_cast<uint64_t>(status.st_blocks) * kBlockBytes;
 }
 
 std::optional<Dossier> survey(const safe::Fd& job, const char* name) {
@@ -134,11 +168,17 @@ std::optional<Dossier> survey(const safe::Fd& job, const char* name) {
   Listing files(job, name);
   struct stat status {};
   if (fstat(files.folder().get(), &status) != 0 || status.st_uid != geteuid()) return std::nullopt;
-  Dossier dossier{.started = modified(status), .ended = modified(status), .live = is_recent(modified(status))};
+  const int64_t changed = modified(status);
+  Dossier dossier{.failure = 1, .started = changed, .ended = changed, .live = may_be_live(name, changed)};
+  bool has_own_files = false;
+  bool has_other_files = false;
   while (const char* file = files.next()) {
-    if (!is_dossier_file(file) || fstatat(files.folder().get(), file, &status, AT_SYMLINK_NOFOLLOW) != 0) continue;
-    dossier.bytes += static_cast<uint64_t>(status.st_blocks) * kBlockBytes;
+    const bool own = is_dossier_file(file);
+    (own ? has_own_files : has_other_files) = true;
+    if (own) dossier.bytes += disk_bytes(files.folder(), file);
   }
+  if (has_other_files && !has_own_files) return std::nullopt;
+  if (!has_other_files) dossier.bytes += static_cast<uint64_t>(status.st_blocks) * kBlockBytes;
   if (!read_journal(files.folder(), dossier)) read_state(files.folder(), dossier);
   return dossier;
 }

@@ -29,13 +29,23 @@ class Listing {
 // Whether the shim or the driver gives a file in a process's folder this name.
 bool is_dossier_file(std::string_view name);
 
+// ".FILE.TID", unlike an editor's ".FILE.swp".
+bool is_draft_of(std::string_view file, std::string_view name);
+
+// What `du` counts for a file, or for a folder without its contents.
+uint64_t disk_bytes(const safe::Fd& folder, const char* name);
+
+// It is also read back from a file, so every bit pattern must be a value.
 struct Dossier {
   uint64_t workload;  // tells unlabelled jobs apart
+  uint64_t failure;   // the same for processes that failed alike; 0 for one that ended cleanly
   int64_t started;    // wall time in nanoseconds
   int64_t ended;
   uint64_t bytes;
-  bool live;
-  bool clean;
+  int32_t world_size;
+  uint8_t live;
+  uint8_t readable;
+  uint8_t untrimmed;  // its journal still has its unused room
 };
 
 // Nothing for a folder that is not one of this user's dossiers.

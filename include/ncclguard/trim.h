@@ -1,0 +1,90 @@
+// Takes the unused room out of a journal whose writer is gone. The shim's pruning and the reader both do it, so this
+// uses system calls alone. Signal-safe.
+#pragma once
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+#include <span>
+
+#include "ncclguard/format/layout.h"
+
+namespace ncclguard::trim {
+
+inline uint64_t used_bytes(const format::Section& section) {
+  return std::min(section.claimed, section.capacity) * section.record_size;
+}
+
+// A section of a later shim's may be one.
+inline bool may_be_ring(format::SectionKind kind) {
+  using enum format::SectionKind;
+  return kind == kFacts || kind == kThreadStacks || kind == kLaunches || kind == kMemory || kind == kCollectives ||
+         kind > kAnnotations;
+}
+
+// The header of the trimmed file. Nothing if `whole` is damaged, or there is little to gain.
+inline std::optional<format::Header> plan(const format::Header& whole, uint64_t file_size) {
+  constexpr uint64_t kLeastGain = 64 << 10;
+  constexpr uint64_t kLargestFile = 1 << 30;
+  constexpr uint64_t kAlignment = 8;
+  if (whole.magic != format::kMagic || whole.version != format::kVersion || whole.header_size != sizeof whole ||
+      whole.file_size != file_size || file_size > kLargestFile) {
+    return std::nullopt;
+  }
+  format::Header trimmed = whole;
+  trimmed.file_size = sizeof trimmed;
+  for (format::Section& section : trimmed.sections) {
+    if (section.capacity == 0) continue;
+    if (section.record_size == 0 || section.offset > file_size ||
+        section.capacity > (file_size - section.offset) / section.record_size) {
+      return std::nullopt;
+    }
+    // A ring that has not wrapped holds each record at the same index whatever its capacity.
+    const uint64_t used = std::min(section.claimed, section.capacity);
+    section.capacity = may_be_ring(section.kind) ? std::min(section.capacity, std::bit_ceil(used)) : used;
+    section.offset = (trimmed.file_size + kAlignment - 1) / kAlignment * kAlignment;
+    trimmed.file_size = section.offset + section.capacity * section.record_size;
+  }
+  return trimmed.file_size + kLeastGain <= file_size ? std::optional(trimmed) : std::nullopt;
+}
+
+inline void punch_hole(int file, uint64_t from, uint64_t to) {
+  syscall(SYS_fallocate, file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, from, to - from);
+}
+
+// Gives back the blocks of the journal's unused room, which works on a full disk too. Then writes the trimmed journal
+// to the empty file `copy`, which the caller puts in its place if this returns true. The caller holds the journal's
+// exclusive lock.
+inline bool write(int journal, int copy, std::span<char> buffer) {
+  struct stat status {};
+  format::Header whole{};
+  if (fstat(journal, &status) != 0 || syscall(SYS_pread64, journal, &whole, sizeof whole, 0L) < 0) return false;
+  const std::optional<format::Header> trimmed = plan(whole, static_cast<uint64_t>(status.st_size));
+  if (!trimmed) return false;
+  for (const format::Section& section : whole.sections)
+    punch_hole(journal, section.offset + used_bytes(section), section.offset + section.capacity * section.record_size);
+
+  rlimit limit{};  // beyond it, a write raises SIGXFSZ
+  if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < trimmed->file_size || buffer.empty()) return false;
+  for (uint32_t index = 0; index < format::kMaxSections; ++index) {
+    const uint64_t bytes = used_bytes(whole.sections[index]);
+    for (uint64_t done = 0; done < bytes; done += buffer.size()) {
+      const auto piece = static_cast<long>(std::min<uint64_t>(buffer.size(), bytes - done));
+      if (syscall(SYS_pread64, journal, buffer.data(), piece, whole.sections[index].offset + done) != piece ||
+          syscall(SYS_pwrite64, copy, buffer.data(), piece, trimmed->sections[index].offset + done) != piece) {
+        return false;
+      }
+    }
+  }
+  return syscall(SYS_pwrite64, copy, &*trimmed, sizeof whole, 0L) == sizeof whole &&
+         syscall(SYS_ftruncate, copy, trimmed->file_size) == 0 && fchmod(copy, status.st_mode & ACCESSPERMS) == 0 &&
+         syscall(SYS_fdatasync, copy) == 0;
+}
+
+}  // namespace ncclguard::trim
