@@ -180,8 +180,7 @@ void describe(safe::Writer& out, std::string_view prefix, const Incident& incide
 }
 
 void write_next_step(safe::Writer& out, std::string_view prefix) {
-  const journal::Folder* mirror = journal::mirror_folder();
-  const journal::Folder& folder = mirror != nullptr && mirror->created() ? *mirror : journal::local_folder();
+  const journal::Folder& folder = journal::folder_to_read();
   out << prefix << "  for a verdict: ncclguard report ";
   if (folder.created()) {
     const std::string_view path = folder.path();
