@@ -2,15 +2,31 @@
 
 #include <sys/wait.h>
 
+#include <algorithm>
+#include <chrono>
 #include <csignal>
 
 #include "cli/launch.h"
 #include "cli/reading.h"
-#include "dossier/folders.h"
 #include "dossier/liveness.h"
+#include "dossier/recent.h"
+#include "dossier/trimming.h"
 
 namespace ncclguard::cli {
 namespace {
+
+using Attempts = std::vector<const dossier::Attempt*>;
+
+// Files are dated by a clock that lags a little.
+constexpr dossier::WallTime kClockLag = dossier::kSecond / 10;
+// Ranks that other commands started may have armed this much earlier, by their hosts' clocks.
+constexpr dossier::WallTime kLongestHeadStart = 3600 * dossier::kSecond;
+
+dossier::WallTime wall_time_of(format::Nanos time) {
+  const std::chrono::nanoseconds offset =
+      std::chrono::system_clock::now().time_since_epoch() - std::chrono::steady_clock::now().time_since_epoch();
+  return static_cast<dossier::WallTime>(time) + offset.count();
+}
 
 bool is_since(const dossier::Process& process, const Ended& ended) {
   return dossier::is_local(process) && process.self.started >= ended.started;
@@ -29,11 +45,10 @@ void fill_in_signal(dossier::Dossier& dossier, const Ended& ended) {
   }
 }
 
-std::optional<Outcome> outcome_in(const std::vector<std::string>& folders, const Ended& ended, bool only_offspring) {
-  dossier::Dossier dossier = dossier::load(folders);
-  fill_in_signal(dossier, ended);
-  std::vector<const dossier::Attempt*> since;
-  std::vector<const dossier::Attempt*> offspring;
+// Those of the command and its children, else all that began since.
+Attempts attempts_of(const dossier::Dossier& dossier, const Ended& ended) {
+  Attempts since;
+  Attempts offspring;
   for (const dossier::Attempt& attempt : dossier.attempts) {
     bool is_new = false;
     bool is_own = false;
@@ -46,18 +61,25 @@ std::optional<Outcome> outcome_in(const std::vector<std::string>& folders, const
     if (is_new) since.push_back(&attempt);
     if (is_own) offspring.push_back(&attempt);
   }
-  if (offspring.empty() && (only_offspring || since.empty())) return std::nullopt;
-  symbols::Symbolizer symbolizer(library_folder());
-  const diagnosis::Diagnosis found = diagnose_newest(offspring.empty() ? since : offspring, symbolizer);
-  return Outcome{found.verdict.kind, report::render_text({dossier, found, symbolizer})};
+  return offspring.empty() ? since : offspring;
 }
 
 }  // namespace
 
 std::optional<Outcome> outcome_of(const Ended& ended) {
-  std::optional<Outcome> outcome = outcome_in(dossier::default_folders(), ended, false);
-  // Every job of this user's on the node shares those, whatever its own folder.
-  return outcome ? outcome : outcome_in(dossier::fallback_folders(), ended, true);
+  const std::vector<std::string> folders = dossier::recent_folders(wall_time_of(ended.started) - kClockLag);
+  for (const std::string& folder : folders) dossier::trim_journal(folder);
+  dossier::Dossier dossier = dossier::load(folders);
+  Attempts attempts = attempts_of(dossier, ended);
+  if (std::ranges::any_of(attempts, [](const dossier::Attempt* each) { return !each->missing_ranks.empty(); })) {
+    dossier = dossier::load(dossier::recent_folders(attempts.front()->started - kLongestHeadStart));
+    attempts = attempts_of(dossier, ended);
+  }
+  if (attempts.empty()) return std::nullopt;
+  fill_in_signal(dossier, ended);
+  symbols::Symbolizer symbolizer(library_folder());
+  const diagnosis::Diagnosis found = diagnose_newest(attempts, symbolizer);
+  return Outcome{found.verdict.kind, report::render_text({dossier, found, symbolizer})};
 }
 
 }  // namespace ncclguard::cli

@@ -14,7 +14,8 @@ struct Outcome {
   std::string text;  // the report
 };
 
-// The verdict on what that command left where the shim would put it; nothing if no dossier is there.
+// The verdict on what that command left where the shim would put it; nothing if no dossier is there. Trims the
+// journals of its processes that were killed.
 std::optional<Outcome> outcome_of(const Ended& ended);
 
 }  // namespace ncclguard::cli

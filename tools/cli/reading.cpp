@@ -33,6 +33,23 @@ bool did_nothing(const Attempt& attempt) {
   });
 }
 
+bool started_by(const Attempt& attempt, const dossier::Process& parent) {
+  const dossier::Process& child = *attempt.processes.front();
+  return child.self.parent_pid == parent.self.pid && child.node() == parent.node() &&
+         attempt.started >= parent.wall(parent.self.started) &&
+         (parent.live || attempt.started <= parent.wall(parent.last_seen()));
+}
+
+// The watched process that started this attempt, or null.
+const dossier::Process* parent_of(const Attempt& attempt, const std::vector<const Attempt*>& attempts) {
+  for (const Attempt* other : attempts) {
+    for (const dossier::Process* process : other->processes) {
+      if (started_by(attempt, *process)) return process;
+    }
+  }
+  return nullptr;
+}
+
 std::string checked_sysroot(const Arguments& arguments) {
   std::error_code error;
   std::string sysroot = arguments.get("sysroot");
@@ -59,8 +76,12 @@ void warn_of_gaps(const dossier::Dossier& dossier) {
 }
 
 dossier::Dossier read_dossier(const std::vector<std::string>& paths) {
-  dossier::Dossier read = dossier::load(paths.empty() ? dossier::default_folders() : paths,
-                                        isatty(STDERR_FILENO) != 0 ? show_progress : dossier::Progress());
+  const std::vector<std::string> sources = dossier::with_fallbacks(paths);
+  dossier::Dossier read = dossier::load(sources, isatty(STDERR_FILENO) != 0 ? show_progress : dossier::Progress());
+  for (const std::string& path : paths.empty() ? std::vector{dossier::chosen_folder()} : paths) {
+    if (std::ranges::count(sources, path) == 0 && !dossier::answers(path))
+      read.gaps.push_back({path, "it does not answer"});
+  }
   if (!read.attempts.empty()) return read;
   if (read.gaps.empty()) throw Refusal("no dossier folder is set: name one, or set NCCLGUARD_DIR");
   const dossier::Gap& first = read.gaps.front();
@@ -94,9 +115,11 @@ diagnosis::Diagnosis diagnose_newest(const std::vector<const Attempt*>& attempts
   auto newest =
       std::find_if(attempts.rbegin(), attempts.rend(), [](const Attempt* each) { return !did_nothing(*each); });
   if (newest == attempts.rend()) newest = attempts.rbegin();
+  // Workers that share no label and no communicator are jobs of their own, and a healthy one must not hide a failure.
+  const dossier::Process* parent = parent_of(**newest, attempts);
   std::optional<diagnosis::Diagnosis> latest;
   for (auto each = newest; each != attempts.rend(); ++each) {
-    if ((*each)->job_index != (*newest)->job_index) continue;
+    if ((*each)->job_index != (*newest)->job_index && (parent == nullptr || !started_by(**each, *parent))) continue;
     diagnosis::Diagnosis found = diagnosis::diagnose({**each, symbolizer});
     if (found.verdict.kind != diagnosis::Kind::kNone) return found;
     if (!latest) latest = std::move(found);
