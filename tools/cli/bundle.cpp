@@ -107,7 +107,7 @@ int run_bundle(const Arguments& arguments) {
   }
   Reading reading(arguments);
   const dossier::Attempt& attempt = *reading.diagnosis.attempt;
-  Packer packer(arguments.operands.empty() ? dossier::default_folders() : arguments.operands);
+  Packer packer(dossier::with_fallbacks(arguments.operands));
   // Source lines, native symbols and the core dump can be read only here, so the reports travel too.
   packer.add_report("txt", report::render_text(reading.report()));
   packer.add_report("json", report::render_json(reading.report()));
