@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import shutil
 import signal
 import struct
 from collections.abc import Iterator
@@ -51,6 +53,24 @@ def only_folder(root: Path) -> Path:
     found = folders(root)
     assert len(found) == 1, found
     return found[0]
+
+
+def disk_use(root: Path) -> int:
+    """What `du` says, in bytes."""
+    return sum(path.lstat().st_blocks * 512 for path in [root, *root.rglob("*")])
+
+
+def file_sizes(root: Path) -> int:
+    """The sum of what `ls -l` says."""
+    return sum(path.stat().st_size for path in root.rglob("*") if path.is_file())
+
+
+def fill(disk: Path) -> None:
+    """Leaves no block free on a small disk."""
+    with contextlib.suppress(OSError), (disk / "filler").open("wb", buffering=0) as filler:
+        while True:
+            filler.write(bytes(1 << 20))
+    assert shutil.disk_usage(disk).free == 0
 
 
 def summary(root: Path) -> str:

@@ -1,4 +1,5 @@
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -15,3 +16,23 @@ def build(tmp_path):
         return tmp_path / output
 
     return compile_c
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """Mounts a tmpfs with the given options in a namespace of its own, and returns a path that leads into it."""
+    holders = []
+
+    def mount(options):
+        point = tmp_path / f"disk{len(holders)}"
+        point.mkdir()
+        script = f'mount -t tmpfs -o mode=755,{options} none "$0" && echo mounted && exec cat'
+        command = ["unshare", "-rm", "sh", "-c", script, point]
+        holders.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+        if not holders[-1].stdout.readline():
+            pytest.skip("needs user namespaces")
+        return Path(f"/proc/{holders[-1].pid}/root{point}")
+
+    yield mount
+    for holder in holders:
+        holder.communicate()

@@ -3,16 +3,17 @@
 import os
 import shutil
 import signal
+import struct
 import sys
 from pathlib import Path
 
 import pytest
 
 from harness import SHIM
-from harness.dossier import STEPS, folders, summary, warnings
+from harness.dossier import PROCESS, STEPS, Journal, disk_use, folders, summary, warnings
 
 MEGABYTE = 1 << 20
-JOURNAL = 16 * MEGABYTE  # a little more than a whole one
+DAY_NS = 86400 * 10**9
 
 
 @pytest.fixture
@@ -40,23 +41,119 @@ def locks(build):
     return lambda how: {"LD_PRELOAD": f"{SHIM} {library}", "ODD_LOCKS": how}
 
 
-@pytest.mark.parametrize(("steps", "keep"), [(["arm", "abort"], 3 * JOURNAL), (["abort"], 60_000)])
+def clone(folder, job, days_old=0, number=0):
+    """Copies a process's folder to a job, as a run that ended that much earlier."""
+    copy = shutil.copytree(folder, folder.parents[1] / job / f"{folder.name}-{number + 2}")
+    with (copy / "journal").open("r+b") as journal:
+        journal.seek(Journal(folder).section(PROCESS)[1] + 16)
+        [wall_offset] = struct.unpack("<q", journal.read(8))
+        journal.seek(-8, os.SEEK_CUR)
+        journal.write(struct.pack("<q", wall_offset - int(days_old * DAY_NS)))
+    return copy
+
+
+def room_for(folder, runs):
+    """A limit that holds so many such runs, each in a job of its own, and not one more."""
+    return int((runs + 0.5) * disk_use(folder.parent)) + folder.parents[1].stat().st_blocks * 512
+
+
+@pytest.mark.parametrize("steps", ["arm abort", "abort"])
 @pytest.mark.parametrize("job", ["8812", None])
-def test_a_crash_loop_stays_within_the_limit_and_keeps_its_first_failure(attempt, root, job, steps, keep):
-    runs = [attempt(job, *steps, keep=keep) for _ in range(9)]
+def test_a_crash_loop_stays_within_the_limit_and_keeps_its_first_failure(attempt, root, job, steps):
+    first = attempt(job, *steps.split())
+    keep = room_for(first, 3)
+    runs = [first, *(attempt(job, *steps.split(), keep=keep) for _ in range(7))]
     kept = [folder for folder in runs if folder.exists()]
-    assert kept == [runs[0], *runs[1 - len(kept) :]]
+    assert kept == [first, *runs[1 - len(kept) :]]
     assert 2 < len(kept) < len(runs)
-    assert sum(file.stat().st_blocks * 512 for folder in kept[:-1] for file in folder.iterdir()) <= keep
+    assert disk_use(root) <= keep
 
 
-def test_clean_runs_go_before_older_failures(attempt):
-    failures = [attempt("a", "arm", "exit=1") for _ in range(2)]
-    clean = attempt("b", "arm")
-    room = sum(file.stat().st_blocks * 512 for folder in failures for file in folder.iterdir())
-    attempt("c", "arm", keep=room)
-    assert all(folder.exists() for folder in failures)
-    assert not clean.parent.exists()
+@pytest.mark.parametrize(
+    ("jobs", "room"), [(8, 3), pytest.param(1000, 300, marks=[pytest.mark.slow, pytest.mark.timeout(1800)])]
+)
+def test_failed_jobs_stay_within_the_limit_and_the_newest_are_kept(attempt, root, jobs, room):
+    runs = [attempt("0", "arm", "abort")]
+    keep = room_for(runs[0], room)
+    for job in range(1, jobs):
+        runs.append(attempt(str(job), "arm", "abort", keep=keep))
+        assert disk_use(root) <= keep
+    kept = [folder for folder in runs if folder.exists()]
+    assert kept == runs[-len(kept) :]
+    assert len(kept) >= room * 0.9
+
+
+def test_runs_go_in_order_of_their_worth(attempt, root):
+    clean, usual, rare = attempt("x", "arm"), attempt("y", "arm", "exit=1"), attempt("z", "arm", "exit=2")
+    other = attempt("w", "arm", "exit=3")
+    order = [
+        clone(clean, "clean"),
+        clone(usual, "old-repeat", days_old=3),
+        clone(rare, "old-and-unlike-any-other", days_old=9),
+        clone(usual, "new-repeat", days_old=0.2),
+        clone(other, "new-and-unlike-any-other", days_old=0.3),
+    ]
+    newest = clone(usual, "newest", days_old=0.1)
+    for original in (clean, usual, rare, other):
+        shutil.rmtree(original.parent)
+    pruner = attempt("pruner", "arm")
+    for gone in range(1, len(order) + 1):
+        keep = disk_use(root) - 1
+        shutil.rmtree(pruner.parent)
+        pruner = attempt("pruner", "arm", keep=keep)
+        assert [folder for folder in order if not folder.exists()] == order[:gone]
+    assert newest.exists()
+
+
+def test_the_newest_failure_is_kept_for_a_day_whatever_its_size(attempt):
+    failure = attempt("a", "arm", "abort")
+    old, misdated = clone(failure, "old", days_old=2), clone(failure, "misdated", days_old=-2)
+    attempt("b", "arm", keep=0)
+    assert (failure.exists(), old.exists(), misdated.exists()) == (True, False, False)
+    old = clone(failure, "old", days_old=2)
+    shutil.rmtree(failure)
+    attempt("b", "arm", keep=0)
+    assert not old.exists()
+
+
+@pytest.mark.parametrize("file", ["journal", ".journal.4121", "state.json", "gpu.core"])
+def test_files_that_cannot_be_read_count_too(attempt, root, file):
+    damaged = attempt("a", "arm")
+    for whole in damaged.iterdir():
+        whole.unlink()
+    (damaged / file).write_bytes(b"x" * MEGABYTE)
+    attempt("b", "arm", keep=MEGABYTE)
+    assert not damaged.parent.exists()
+
+
+def test_a_process_that_lives_on_does_not_keep_every_run_of_its_job(attempt, launch, root):
+    live = launch(STEPS, "arm", "gate=end", env={"NCCLGUARD_DIR": root, "NCCLGUARD_JOB": "a"})
+    live.reach_gate("end")
+    runs = [attempt("a", "arm", "exit=1", keep=0) for _ in range(12)]
+    assert [folder.exists() for folder in runs[-3:]] == [False, False, True]
+
+
+def test_a_large_folder_is_kept_within_the_limit_by_its_index(attempt, root):
+    model = attempt("model", "arm", "exit=1")
+    keep = room_for(model, 200)
+    old = [clone(model, f"job{age % 150}", days_old=2 + age, number=age) for age in range(300)]
+    attempt("a", "arm", keep=keep)
+    [index] = root.glob(".index-*")
+    marked = next(folder for folder in reversed(old) if folder.exists())
+    marked = marked.rename(f"{marked}.keep")
+    attempt("b", "arm", keep=keep * 3 // 4)
+    assert keep // 2 < disk_use(root) - disk_use(marked.parent) <= keep * 3 // 4
+    index.write_bytes(b"\xff" * 100_000)
+    attempt("c", "arm", keep=0)
+    assert {folder.parent.name for folder in folders(root)} == {"model", "c", marked.parent.name}
+
+
+def test_the_fallback_folder_is_pruned_too(run, tmp_path):
+    (tmp_path / "file").touch()
+    for job in "abc":
+        env = {"NCCLGUARD_DIR": tmp_path / "file", "TMPDIR": tmp_path, "NCCLGUARD_JOB": job, "NCCLGUARD_KEEP": 0}
+        run(STEPS, "arm", "abort", env=env)
+    assert [path.name for path in tmp_path.glob("ncclguard-*/*")] == ["c"]
 
 
 def test_a_live_run_is_kept_with_its_ranks_that_have_ended(attempt, launch, root):

@@ -5,14 +5,24 @@ import os
 import shutil
 import signal
 import stat
-import subprocess
 import uuid
 from pathlib import Path
 
 import pytest
 
 from harness import SHIM
-from harness.dossier import ABORTED, SIGNALED, STEPS, Journal, folders, only_folder, state_records, summary, warnings
+from harness.dossier import (
+    ABORTED,
+    RUNNING,
+    SIGNALED,
+    STEPS,
+    Journal,
+    folders,
+    only_folder,
+    state_records,
+    summary,
+    warnings,
+)
 
 STRANGER = 54321
 PERIOD_NS = 27 * 10**9  # the least between two routine writes
@@ -44,17 +54,13 @@ def test_a_folder_that_cannot_be_made_gives_one_warning_for_the_node(run, tmp_pa
     assert len(folders(temporary)) == 4
 
 
+@pytest.mark.parametrize("steps", ["arm abort", "abort"])
 @pytest.mark.parametrize(("options", "cause"), [("size=64k", "No space left"), ("ro", "Read-only file system")])
-def test_a_full_or_read_only_disk(run, backend, tmp_path, temporary, options, cause):
-    if subprocess.run(["unshare", "-rm", "true"], check=False).returncode != 0:
-        pytest.skip("needs user namespaces")
-    (tmp_path / "disk").mkdir()
-    mount = f'mount -t tmpfs -o {options} none "$NCCLGUARD_DIR" && exec "$@"'
-    command = ["unshare", "-rm", "sh", "-c", mount, "sh", *backend.command(STEPS), "arm", "abort"]
-    job = run(*command, env=settings(tmp_path / "disk", temporary))
+def test_a_full_or_read_only_disk(run, small_disk, temporary, options, cause, steps):
+    job = run(STEPS, *steps.split(), env=settings(small_disk(options), temporary))
     assert job.statuses == ABORTED
     assert job.stderr.count(cause) == 1
-    assert "called abort()" in summary(temporary.with_name("ncclguard-0"))
+    assert "called abort()" in summary(temporary)
 
 
 @pytest.mark.unsanitized("thread", reason="ThreadSanitizer writes a file as it starts")
@@ -84,6 +90,16 @@ def test_files_that_are_lost_in_mid_run_are_written_again(launch, damage):
     assert job.wait().statuses == ABORTED
     assert job.stderr.count("was removed or damaged") == 1
     assert job.report().kind == "host_crash"
+
+
+def test_a_deleted_journal_is_written_again_before_a_kill(launch):
+    job = launch(STEPS, "arm", "gate=never")
+    job.reach_gate("never")
+    folder = only_folder(job.dossiers)
+    delete_root(folder)
+    job.wait_until((folder / "journal").exists, "a copy")
+    job.kill()
+    assert Journal(folder).ending == (RUNNING, 0)
 
 
 def test_a_deleted_journal_is_written_again_at_sigterm(launch):
@@ -192,9 +208,11 @@ def test_a_temporary_folder_that_is_not_private_is_left_alone(run, tmp_path, tem
         taken.chmod(0o777)
     else:
         os.chown(taken, STRANGER, STRANGER)
-    run(STEPS, "arm", "abort", env=settings(tmp_path / "network", temporary))
+    for _ in range(2):
+        run(STEPS, "arm", "abort", env=settings(tmp_path / "network", temporary))
     assert list(taken.iterdir()) == []
-    assert len(list(temporary.parent.glob("ncclguard-*-*/*/*/summary.txt"))) == 1
+    [other] = temporary.parent.glob("ncclguard-*-*")
+    assert len(list(other.glob("*/*/summary.txt"))) == 2
 
 
 @as_root

@@ -1,0 +1,105 @@
+"""Wherever a dossier had to go, the reader finds that run, and no other job's."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import uuid
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from harness import READER, reader
+from harness.dossier import STEPS, fill
+
+
+@pytest.fixture
+def label():
+    """A job's name that nothing else in /tmp has."""
+    name = f"test-{uuid.uuid4().hex}"
+    yield name
+    for folder in Path("/tmp").glob(f"ncclguard-*/{name}*"):
+        shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize(
+    ("fallback", "steps"),
+    [("TMPDIR", "abort"), *((each, "arm abort") for each in ("TMPDIR", "/tmp", "another name", "NCCLGUARD_LOCAL_DIR"))],
+)
+def test_a_run_that_met_a_full_folder_is_found(run, backend, small_disk, tmp_path, label, fallback, steps):
+    disk = small_disk("size=80m")
+    env = {"NCCLGUARD_DIR": str(disk / "dossiers"), "TMPDIR": str(tmp_path), "NCCLGUARD_JOB": label}
+    if fallback == "/tmp":
+        env["TMPDIR"] = str(disk)
+    elif fallback == "another name":
+        (tmp_path / f"ncclguard-{os.geteuid()}").touch()
+    elif fallback == "NCCLGUARD_LOCAL_DIR":
+        env[fallback] = str(tmp_path / "local")
+    run(STEPS, "arm", "annotate=run:before", env=env)
+    fill(disk)
+    job = run(READER, "run", "--report", "--", *backend.command(STEPS), *steps.split(), shim=False, env=env)
+    assert re.search("^host crash", job.stderr, re.MULTILINE)
+    printed = shlex.split(re.search("for a verdict: ncclguard (.*)", job.stderr)[1])
+    assert reader(*printed).stdout.startswith("host crash")
+
+    unrelated = {**env, "NCCLGUARD_DIR": disk / "other", "NCCLGUARD_JOB": f"{label}-unrelated"}
+    run(STEPS, "arm", "exit=1", env=unrelated)
+    here = {"env": {**os.environ, **env}}
+    for paths in ([], [disk / "dossiers"], [disk / "dossiers" / label]):
+        runs = json.loads(reader("list", "--format", "json", *paths, **here).stdout)["runs"]
+        assert [(each["job"], each["kind"]) for each in runs] == [(label, "none"), (label, "host_crash")]
+    assert reader("report", **here).stdout.startswith("host crash")
+    reader("bundle", "-o", tmp_path / "bundle", **here)
+    assert reader("report", tmp_path / "bundle").stdout.startswith("host crash")
+
+
+@pytest.mark.parametrize("trouble", ["read-only", "no folder"])
+def test_a_run_whose_folder_took_nothing_is_found(run, small_disk, tmp_path, trouble):
+    (tmp_path / "file").touch()
+    folder = small_disk("ro") if trouble == "read-only" else tmp_path / "file/dossiers"
+    env = {"NCCLGUARD_DIR": str(folder), "TMPDIR": str(tmp_path)}
+    run(STEPS, "arm", f"raise={signal.SIGKILL.value}", env=env)
+    run(STEPS, "arm", "abort", env={**env, "NCCLGUARD_DIR": tmp_path / "file/other"})
+    listed = reader("list", "--format", "json", env={**os.environ, **env})
+    assert (len(json.loads(listed.stdout)["runs"]), listed.stderr) == (1, "")
+    assert "host_crash" not in listed.stdout
+
+
+@pytest.mark.unsanitized("address", "thread", reason="a sanitizer's runtime must be loaded first")
+def test_a_run_whose_folder_is_silent_is_found(run, build, tmp_path):
+    env = {"NCCLGUARD_DIR": str(tmp_path / "network"), "TMPDIR": str(tmp_path)}
+    run(STEPS, "arm", "abort", env=env)
+    silent = {"LD_PRELOAD": str(build("silent_folder.c", "silent.so", "-ldl"))}
+    report = reader("report", env={**os.environ, **env, **silent}).stdout
+    assert report.startswith("host crash")
+    assert "does not answer" in report
+
+
+def test_run_with_report_reads_no_old_run(run, backend, tmp_path):
+    root = tmp_path / "dossiers"
+    for age in range(8):
+        for job in (f"job{age}", "local"):
+            folder = root / job / f"2020010{9 - age}T000000Z-node-p1"
+            folder.mkdir(parents=True)
+            if age >= 4:  # the few newest are read in any case
+                (folder / "journal").write_text("damaged")
+            os.utime(folder.parent, (100 - age, 100 - age))
+    job = run(READER, "run", "--report", "--dir", root, "--", *backend.command(STEPS), "arm", "abort", shim=False)
+    assert re.search("^host crash", job.stderr, re.MULTILINE)
+    assert "not a journal" not in job.stderr
+    assert "not a journal" in reader("report", root).stdout
+
+
+def test_run_with_report_finds_ranks_that_began_before_its_own(run, backend, tmp_path):
+    ranks = 8
+    env = {"NCCLGUARD_DIR": tmp_path / "dossiers", "WORLD_SIZE": ranks}
+    for rank in range(1, ranks):
+        run(STEPS, "arm", env={**env, "RANK": rank})
+    for folder in (tmp_path / "dossiers/local").iterdir():
+        earlier = datetime.strptime(folder.name[:16], "%Y%m%dT%H%M%S%z") - timedelta(seconds=30)
+        folder.rename(folder.with_name(f"{earlier:%Y%m%dT%H%M%SZ}{folder.name[16:]}"))
+    job = run(READER, "run", "--report", *backend.command(STEPS), "arm", "abort", shim=False, env={**env, "RANK": 0})
+    assert f"{ranks} of {ranks} ranks" in job.stderr

@@ -1,0 +1,1 @@
+"""What a folder of old runs costs a short job and the reader."""
