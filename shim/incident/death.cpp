@@ -160,7 +160,7 @@ void report_signal(FatalSignal signal, uintptr_t address, CrashScene::From from)
 void report_termination(int signal) {
   in_turn([&] {
     record_ending(Ending::kSignaled, signal);
-    restore_lost_journal(kHastyFlush);
+    close_journal_within(kHastyFlush);
     flush_mirror(kHastyFlush);
     g_death_due = safe::deadline_in(kTimeToTerminate);
   });

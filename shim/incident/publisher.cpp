@@ -160,7 +160,7 @@ void finish_publishing() {
   finish_pruning(mirror_written);
 }
 
-void restore_lost_journal(uint64_t timeout) {
+void close_journal_within(uint64_t timeout) {
   g_closing = true;
   g_publisher.run_round(timeout);
 }

@@ -18,7 +18,7 @@ void publish(const format::Incident& incident, bool tell);
 void finish_publishing();
 
 // For a death that is no incident: replaces the journal by a copy without the unused room.
-void restore_lost_journal(uint64_t timeout);
+void close_journal_within(uint64_t timeout);
 
 // Writes every file now. False if none could be.
 bool write_dossier();
