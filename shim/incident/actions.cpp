@@ -35,7 +35,8 @@ std::atomic<pid_t> g_intercepting{0};
 // The kernel passes all three arguments to every handler.
 Handler handler_of(Target target) { return reinterpret_cast<Handler>(target & ~(kTakesInfo | kRunsOnce)); }
 
-bool is_intercepted(int signal) { return signal == SIGTERM || is_crash(signal); }
+bool is_always_intercepted(int signal) { return signal == SIGTERM || is_crash(signal); }
+bool may_be_intercepted(int signal) { return asks_to_end(signal) || is_crash(signal); }
 
 Action kernel_action(int signal) {
   Action action{};
@@ -93,8 +94,8 @@ Action behind_relay(Action action) {
 Action as_set_by_shim(int signal, const Action& action) {
   if (action.sa_handler == SIG_IGN || action.sa_sigaction == in_place_of_default) return action;
   if (action.sa_handler != SIG_DFL) return target_of(action.sa_sigaction) != 0 ? action : behind_relay(action);
-  // The first process of a container ignores SIGTERM unless it has a handler.
-  if (death_is_reported() || (signal == SIGTERM && getpid() == 1)) return action;
+  // The first process of a container ignores a request to end unless it has a handler.
+  if (death_is_reported(signal) || (asks_to_end(signal) && getpid() == 1)) return action;
   safe::racy([&] { g_defaults[signal] = action; });  // threads that set one signal at once may mix their masks
   Action caught{};
   caught.sa_sigaction = in_place_of_default;
@@ -148,18 +149,21 @@ void stop_intercepting() {
 
 // A child of vfork shares these variables, but has its own actions.
 void intercept(int signal) {
-  if (is_intercepted(signal) && g_intercepting != 0 && g_intercepting == getpid()) translate(signal, as_set_by_shim);
+  if (is_always_intercepted(signal) && g_intercepting != 0 && g_intercepting == getpid())
+    translate(signal, as_set_by_shim);
 }
 
+void intercept_until_set(int signal) { translate(signal, as_set_by_shim); }
+
 void hand_back(int signal) {
-  if (!is_intercepted(signal) || g_intercepting == 0) return;
+  if (!may_be_intercepted(signal) || g_intercepting == 0) return;
   const Action own = as_set_by_program(signal, kernel_action(signal));
   translate(signal, as_set_by_program);
   if (own.sa_handler == SIG_DFL && own.sa_flags == 0) clear_restorer(signal);
 }
 
 Action as_set_by_program(int signal, const Action& action) {
-  if (!is_intercepted(signal)) return action;
+  if (!may_be_intercepted(signal)) return action;
   if (action.sa_sigaction == in_place_of_default) return safe::racy([&] { return g_defaults[signal]; });
   Action own = action;
   if (const Target target = target_of(action.sa_sigaction); target != 0) {

@@ -9,6 +9,10 @@ namespace ncclguard::incident {
 using Action = struct sigaction;
 using Handler = void (*)(int, siginfo_t*, void*);
 
+inline bool asks_to_end(int signal) {
+  return signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGQUIT;
+}
+
 // The sigaction that the program would have called without the shim.
 int real_sigaction(int signal, const Action* wanted, Action* earlier);
 
@@ -19,6 +23,9 @@ void stop_intercepting();
 // Puts the shim's function in place of the signal's present action, or the program's action back.
 void intercept(int signal);
 void hand_back(int signal);
+
+// For any request to end in an armed process. It lasts until the program next sets that signal's action.
+void intercept_until_set(int signal);
 
 // An action that the kernel held, as the program had set it.
 Action as_set_by_program(int signal, const Action& action);

@@ -44,13 +44,13 @@ std::atomic<bool> g_exit_began{false};
 std::atomic<int> g_exit_status{0};
 
 thread_local int t_reporting = 0;  // the signal that this thread will die by
-thread_local bool t_reported = false;
+thread_local int t_reported = 0;   // the same, once its report is done
 thread_local bool t_exits = false;
 
 // Without the shim the first death would have been the only one, so the rest give it time to happen. It may not: a
 // program can jump out of its own SIGABRT handler.
 void let_earlier_death_happen() {
-  if (!t_reported && g_death_due != 0) safe::sleep_until(g_death_due);
+  if (t_reported == 0 && g_death_due != 0) safe::sleep_until(g_death_due);
 }
 
 // Endings are recorded in turn, so that a thread that lags cannot write its own over a later or a final one.
@@ -95,7 +95,7 @@ void report_death(const Incident* incident, int signal, bool by_policy) {
   }
   if (exits) exit_at_once(status);
   g_death_due = safe::deadline_in(kTimeToDie);
-  t_reported = true;
+  t_reported = signal;
   t_reporting = 0;
   if (has_default_action(signal)) hand_back(signal);  // the stack may have no room for another handler
 }
@@ -176,7 +176,7 @@ void report_exit(int status) {
 
 }  // namespace
 
-bool death_is_reported() { return t_reported; }
+bool death_is_reported(int signal) { return t_reported == signal; }
 
 void meet_crash_in_report() {
   abandon_step();
@@ -185,11 +185,11 @@ void meet_crash_in_report() {
 
 void meet_abort(uintptr_t return_address) {
   meet_crash_in_report();
-  if (!t_reported) safe::on_large_stack([&] { report_abort(return_address); });
+  if (t_reported != SIGABRT) safe::on_large_stack([&] { report_abort(return_address); });
 }
 
 void meet_fatal_signal(FatalSignal signal, uintptr_t address, CrashScene::From from) {
-  if (!t_reported && armed_here()) safe::on_large_stack([&] { report_signal(signal, address, from); });
+  if (t_reported != signal.number && armed_here()) safe::on_large_stack([&] { report_signal(signal, address, from); });
 }
 
 bool meet_termination(int signal) {

@@ -22,8 +22,8 @@ void meet_fatal_signal(FatalSignal signal, uintptr_t address, CrashScene::From f
 // For a signal that ends the process from outside, which is no incident. False if this thread is dying already.
 bool meet_termination(int signal);
 
-// Whether this thread has written the dossier of its death.
-bool death_is_reported();
+// Whether this thread has written the dossier of its death by that signal. It may outlive that, and die by another.
+bool death_is_reported(int signal);
 
 // If this thread crashed or ran out of time while it was reporting, ends that step or the process.
 void meet_crash_in_report();

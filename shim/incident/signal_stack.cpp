@@ -48,11 +48,12 @@ void prepare_signal_stacks() {
 void give_signal_stack() {
   const safe::KeepErrno keep_errno;
   if (!g_has_key || !has_none()) return;
-  void* memory = mmap(nullptr, kGuardBytes + kStackBytes, PROT_READ | PROT_WRITE,
+  void* memory = mmap(nullptr, kGuardBytes + kStackBytes, PROT_NONE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) return;
-  mprotect(memory, kGuardBytes, PROT_NONE);
   void* stack = static_cast<char*>(memory) + kGuardBytes;
+  munlock(memory, kGuardBytes + kStackBytes);  // after mlockall, it would be filled at once
+  if (mprotect(stack, kStackBytes, PROT_READ | PROT_WRITE) != 0) return free_stack(stack);
   if (!set_stack({.ss_sp = stack, .ss_size = kStackBytes}) || pthread_setspecific(g_key, stack) != 0) free_stack(stack);
 }
 

@@ -73,7 +73,7 @@ bool pass_on(Handler handler, FatalSignal signal, bool will_recur, siginfo_t* in
   t_passed_on = {signal, instruction};
   handler(signal.number, info, context);
   t_passed_on = {};
-  if (death_is_reported()) return false;
+  if (death_is_reported(signal.number)) return false;
   const safe::KeepErrno keep_errno;
   if (may_be_abort) return comes_from_libc_abort(instruction);
   return will_recur && instruction_of(context) == instruction && has_default_action(signal.number);
@@ -107,8 +107,8 @@ void note_request_to_end() {
 }
 
 // Code that bypasses the hooks can find the shim's function and chain to it, where it would have skipped SIG_DFL.
-bool is_chained_to() {
-  const Holder holder = holder_of(SIGTERM);
+bool is_chained_to(int signal) {
+  const Holder holder = holder_of(signal);
   return holder == Holder::kOtherHandler || (holder == Holder::kShimForHandler && t_passed_on_termination);
 }
 
@@ -124,7 +124,7 @@ void meet_signal(Handler handler, int signal, siginfo_t* info, void* context) {
     t_passed_on_termination = false;
   } else {
     const safe::KeepErrno keep_errno;
-    if (!is_chained_to() && meet_termination(signal)) die_on_return(signal, info);
+    if (!is_chained_to(signal) && meet_termination(signal)) die_on_return(signal, info);
   }
 }
 
@@ -138,14 +138,17 @@ void take_stuck_termination() {
 }
 
 SelfSignal::SelfSignal(int signal, uintptr_t return_address) {
-  const bool ends = signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGQUIT;
+  const bool ends = asks_to_end(signal);
   if (!armed_here() || !(ends || is_crash(signal))) return;
   const safe::KeepErrno keep_errno;
   t_signals_itself = true;
   if (!has_default_action(signal)) return;
   const bool raises_again = t_passed_on.signal.number == signal;
   // The program may yet wait for a blocked signal, or handle it. If it does neither, the shim sees it arrive.
-  if (!raises_again && is_blocked(signal) && holder_of(signal) == Holder::kShimForDefault) return;
+  if (!raises_again && is_blocked(signal)) {
+    intercept_until_set(signal);
+    return;
+  }
   if (ends) {
     if (meet_termination(signal)) hand_back(signal);
     return;

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from harness.dossier import SIGNALED, STEPS, Journal, only_folder, summary
+from harness.dossier import RUNNING, SIGNALED, STEPS, Journal, only_folder, summary
 
 RANDOM = "tests/programs/random_signals.cpp"
 
@@ -74,3 +74,29 @@ def test_a_handler_that_aborts_on_a_small_stack(run, before):
 def test_a_handler_has_as_much_stack_as_without_the_shim(run):
     job = run(STEPS, "arm", "handler_needs_4_mib", f"raise={signal.SIGUSR1.value}")
     assert (job.statuses, job.stdout.count("handled")) == ([0], 1)
+
+
+@pytest.mark.unsanitized("thread", reason="ThreadSanitizer needs a signal handler to return")
+def test_a_crash_is_recorded_after_an_abort_that_the_program_outlived(run):
+    job = run(STEPS, "arm", "outlive_abort", "segv")
+    assert job.statuses == [-signal.SIGSEGV]
+    assert Journal(only_folder(job.dossiers)).ending == (SIGNALED, signal.SIGSEGV)
+
+
+@pytest.mark.parametrize(
+    ("then", "ending"),
+    [
+        ("signal.sigwait([2]); os.kill(os.getpid(), 9)", (RUNNING, 0)),
+        ("signal.pthread_sigmask(signal.SIG_UNBLOCK, [2])", (SIGNALED, signal.SIGINT)),
+    ],
+    ids=["waits for it", "unblocks it"],
+)
+def test_a_blocked_signal_to_itself_is_a_death_only_once_it_arrives(run, then, ending):
+    code = f"""if True:
+        import ctypes, os, signal
+        ctypes.CDLL(None).ncclguard_write_dossier()
+        signal.signal(2, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [2])
+        signal.raise_signal(2)
+        {then}"""
+    assert Journal(only_folder(run(sys.executable, "-c", code).dossiers)).ending == ending

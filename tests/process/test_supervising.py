@@ -124,6 +124,7 @@ def test_only_the_wrapper_answers_to_its_name(start):
     process = start(["--report"], *LISTS)
     everyone = [process.pid, *children(process.pid)]
     assert [pid for pid in everyone if b"bin/ncclguard" in Path(f"/proc/{pid}/cmdline").read_bytes()] == [process.pid]
+    assert children(process.pid)[-1] == process.job, "the job is what `pgrep -n` finds"
     assert [pid for pid in everyone if "ncclguard" in Path(f"/proc/{pid}/comm").read_text()] == [process.pid]
 
 
@@ -160,6 +161,30 @@ def test_killing_it_kills_the_job(start, flags):
     everyone = [process.pid, *children(process.pid)]
     process.kill()
     wait_until(lambda: {state(pid) for pid in everyone} == {"Z"}, "all to end")
+
+
+@both_ways
+@pytest.mark.parametrize("sender", ["process", "group"])
+def test_sigkill_reaches_a_group_that_the_job_made_only_if_it_was_sent_to_a_group(start, flags, sender):
+    process = start(flags, *LISTS, "os.setpgrp(); os.fork() or signal.pause()")
+    everyone, (worker,) = [process.pid, *children(process.pid)], children(process.job)
+    SENDERS[sender](process, signal.SIGKILL)
+    wait_until(lambda: {state(pid) for pid in everyone if pid != worker} == {"Z"}, "all others to end")
+    wait_until(lambda: (state(worker) == "Z") == (sender == "group"), "the worker's end")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+@pytest.mark.unchecked("leaks", reason="the job changes its user")
+def test_killing_it_kills_a_job_that_has_changed_its_user(start):
+    process = start(["--report"], *LISTS, "os.setuid(54321)")
+    process.kill()
+    wait_until(lambda: state(process.job) == "Z", "the job to end")
+
+
+@both_ways
+def test_the_jobs_reader_sees_it_close_its_output(start, flags):
+    process = start(flags, *LISTS, "print('pid', os.getpid(), flush=True); os.close(1); signal.pause()")
+    assert (process.stdout.read(), process.poll()) == ("", None)
 
 
 @both_ways
@@ -200,6 +225,16 @@ def test_a_terminals_signal_arrives_once(start, flags, key, number):
         keys.write(key) if key else keys.close()
         assert process.stdout.readline() == f"got {number}\n"
         assert signals_listed(process) == []
+
+
+@both_ways
+@pytest.mark.parametrize("before", [[], ["timeout", "100"]], ids=["itself", "under timeout"])
+def test_a_job_that_makes_a_group_can_read_its_terminal(start, flags, before):
+    code = "import os; os.getpgrp() == os.getpid() or os.setpgrp()"
+    code = f"{'' if before else code}\nprint('up', flush=True); print(input())"
+    with on_a_terminal(start, flags, *before, sys.executable, "-c", code) as (process, keys):
+        keys.write(b"typed\n")
+        assert (process.stdout.read(), process.wait()) == ("typed\n", 0)
 
 
 @both_ways

@@ -141,6 +141,11 @@ void jump_out_of_faults() {
   if (++rounds < 4) deaths::wild_write();
 }
 
+void outlive_abort() {
+  on(SIGABRT, [](int) { siglongjmp(g_probe, 1); });
+  if (sigsetjmp(g_probe, 1) == 0) abort();
+}
+
 void wait_at_gate(Value name) {
   say("at gate " + name + ".");
   while (access(name.c_str(), F_OK) != 0) usleep(10'000);
@@ -266,6 +271,7 @@ const auto& kSteps = *new std::map<std::string, std::function<void(Value)>>{
     {"handle_with_signal", [](Value number) { signal(std::stoi(number), say_handled); }},
     {"abort_waits_until_handled", [](Value) { on(SIGABRT, wait_until_handled); }},
     {"swap_handlers", [](Value) { swap_handlers(); }},
+    {"outlive_abort", [](Value) { outlive_abort(); }},
     {"jump_out_of_faults", [](Value) { jump_out_of_faults(); }},
     {"fault_in_good_health", [](Value) { fault_in_good_health(); }},
 

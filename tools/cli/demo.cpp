@@ -43,7 +43,7 @@ int run_demo(const Arguments& arguments) {
                     report::printable(library_folder()), place));
   setenv("NCCLGUARD_JOB", "demo", 1);
   preload_shim();
-  const std::optional<Outcome> outcome = outcome_of(supervise({program}));
+  const std::optional<Outcome> outcome = outcome_of(supervise({program}, {STDOUT_FILENO, STDERR_FILENO}));
   if (!outcome) throw Refusal("the example left no dossier; its output above may say why");
   print("\nAnd this is what `ncclguard report` says:\n\n" + outcome->text);
   return outcome->kind == diagnosis::Kind::kDeviceFault ? EXIT_SUCCESS : EXIT_FAILURE;

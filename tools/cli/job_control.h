@@ -1,4 +1,5 @@
-// Keeps the command and this process, which is the one that a shell or a scheduler knows, stopped and running together.
+// Keeps the command in step with this process, which is the one that a shell or a scheduler knows: the two stop, go on
+// and die together. A stopped or killed process can do nothing, so its witnesses do some of that.
 #pragma once
 
 #include <sys/types.h>
@@ -9,24 +10,38 @@ namespace ncclguard::cli {
 
 class JobControl {
  public:
-  explicit JobControl(pid_t command);
+  JobControl();
   JobControl(const JobControl&) = delete;
   JobControl& operator=(const JobControl&) = delete;
   ~JobControl();
 
-  // Stops this process by the signal that has stopped the command, and returns when it is continued.
-  void stop_by(int signal);
+  void set_command(pid_t command) { shared_->command = command; }
 
-  // For a child to call now and then, since a stopped process can do nothing. Passes on a SIGSTOP, and continues this
-  // process if the command runs again or has ended.
-  void look_from_child();
+  // For when that signal has stopped the command. Returns once the command may run again.
+  void follow_stop(int signal);
+
+  // For the witness outside the group to call now and then.
+  void look_from_outside();
+
+  // For the two witnesses, once this process has been killed.
+  void note_that_group_lives() { shared_->group_lives = true; }
+  void kill_command() const;
 
  private:
-  pid_t supervisor_;
-  pid_t command_;
-  std::atomic<bool>* follows_command_;  // shared with the child
+  struct Shared {
+    std::atomic<pid_t> command{0};
+    std::atomic<bool> follows_command{false};
+    std::atomic<bool> group_lives{false};
+  };
 
-  // The child's own.
+  bool command_has_split_off() const;
+  bool lend_terminal() const;
+
+  pid_t supervisor_;
+  bool leads_group_;
+  Shared* shared_;
+
+  // The outside witness's own.
   bool seen_alone_ = false;
   bool command_was_stopped_ = false;
 };

@@ -98,7 +98,7 @@ int run_command(const Arguments& arguments) {
   check_handler();
   preload_shim();
   if (!arguments.has("report")) become(arguments.operands);
-  const Ended ended = supervise(arguments.operands);
+  const Ended ended = supervise(arguments.operands, {STDERR_FILENO});
   run_aside([&] { report_on(ended); });
   return end_like(ended.wait_status);
 }

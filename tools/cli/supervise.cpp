@@ -1,5 +1,6 @@
 #include "cli/supervise.h"
 
+#include <fcntl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,6 +12,7 @@
 #include <system_error>
 #include <utility>
 
+#include "cli/children.h"
 #include "cli/forwarder.h"
 #include "cli/job_control.h"
 #include "cli/launch.h"
@@ -22,20 +24,41 @@ namespace {
 
 constexpr unsigned kLastSeconds = 5;
 
-// The child waits for a byte from `gate`, so that no signal reaches the command before it can reach the witnesses.
-pid_t start_behind(const int (&gate)[2], const std::vector<std::string>& command) {
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  sigprocmask(SIG_BLOCK, &all, &before);
-  const auto on_child = std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, there is no status to wait for
-  if (const pid_t child = fork_dependent(); child != 0) return child;
-  close(gate[1]);
-  if (char go = 0; read(gate[0], &go, 1) != 1) _exit(EXIT_FAILURE);
-  close(gate[0]);
-  std::signal(SIGCHLD, on_child);
-  sigprocmask(SIG_SETMASK, &before, nullptr);
-  become(command);
+// Blocks all signals, and keeps what the command is to start with.
+class CallersSignals {
+ public:
+  CallersSignals() : on_child_(std::signal(SIGCHLD, SIG_DFL)) {  // if it is ignored, there is no status to wait for
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &mask_);
+  }
+
+  void put_back() const {
+    std::signal(SIGCHLD, on_child_);
+    sigprocmask(SIG_SETMASK, &mask_, nullptr);
+  }
+
+ private:
+  sighandler_t on_child_;
+  sigset_t mask_{};
+};
+
+// The command begins only after `prepare` has been given its pid.
+pid_t start(const std::vector<std::string>& command, const CallersSignals& signals,
+            const std::function<void(pid_t)>& prepare) {
+  int gate[2];
+  if (pipe2(gate, O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category(), "cannot make a pipe");
+  const pid_t child = fork_dependent(SIGKILL);
+  if (child == 0) {
+    close(gate[1]);
+    if (char go = 0; read(gate[0], &go, 1) != 1) _exit(EXIT_FAILURE);
+    signals.put_back();
+    become(command);
+  }
+  prepare(child);
+  if (write(gate[1], "", 1) != 1) throw std::system_error(errno, std::generic_category(), "cannot start the command");
+  for (const int end : gate) close(end);
+  return child;
 }
 
 // The first process of a container has orphans to reap as well.
@@ -47,7 +70,7 @@ int wait_for(pid_t command, Forwarder& forwarder, JobControl& control) {
       if (WIFEXITED(status) || WIFSIGNALED(status)) return status;
       stopped_by = WIFSTOPPED(status) ? WSTOPSIG(status) : 0;
     }
-    if (stopped_by != 0 && !forwarder.holds_signals()) control.stop_by(std::exchange(stopped_by, 0));
+    if (stopped_by != 0 && !forwarder.holds_signals()) control.follow_stop(std::exchange(stopped_by, 0));
   }
 }
 
@@ -67,17 +90,23 @@ bool wait_unless_asked_to_end(pid_t child) {
 
 }  // namespace
 
-Ended supervise(const std::vector<std::string>& command) {
+// The command is the newest of the processes, which is the one that `pgrep -n` finds.
+Ended supervise(const std::vector<std::string>& command, std::vector<int> kept) {
   Ended ended{.started = static_cast<format::Nanos>(std::chrono::steady_clock::now().time_since_epoch().count())};
-  int gate[2];
-  if (pipe(gate) != 0) throw std::system_error(errno, std::generic_category(), "cannot make a pipe");
-  ended.pid = start_behind(gate, command);
-  JobControl control(ended.pid);
-  Witness in_group(Witness::Group::kShared, command);
-  Witness outside(Witness::Group::kOwn, command, [&] { control.look_from_child(); });
+  const CallersSignals signals;
+  JobControl control;
+  Witness in_group(Witness::Group::kShared, command, {{}, [&] { control.note_that_group_lives(); }});
+  Witness outside(Witness::Group::kOwn, command,
+                  {[&] { control.look_from_outside(); }, [&] { control.kill_command(); }});
+  ended.pid = start(command, signals, [&](pid_t pid) {
+    control.set_command(pid);
+    // What they have seen so far may have come before there was a command.
+    in_group.ask();
+    outside.ask();
+  });
+  kept.insert(kept.end(), {in_group.descriptor(), outside.descriptor()});
+  close_all_but(kept);
   Forwarder forwarder(ended.pid, in_group, outside);
-  if (write(gate[1], "", 1) != 1) throw std::system_error(errno, std::generic_category(), "cannot start the command");
-  for (const int end : gate) close(end);
   ended.wait_status = wait_for(ended.pid, forwarder, control);
   return ended;
 }
@@ -85,7 +114,7 @@ Ended supervise(const std::vector<std::string>& command) {
 void run_aside(const std::function<void()>& work) {
   const pid_t supervisor = getpid();
   try {
-    const pid_t child = fork_dependent();
+    const pid_t child = fork_dependent(SIGKILL);
     if (child == 0) work();
     if (child != 0 && !wait_unless_asked_to_end(child)) throw std::runtime_error("it was cut short");
   } catch (const std::exception& error) {

@@ -18,8 +18,9 @@ struct Ended {
 };
 
 // Runs the command to its end. It gets the signals that it would get in this process's place, and dies with this
-// process. All signals stay blocked afterwards, so that a late one cannot change the status.
-Ended supervise(const std::vector<std::string>& command);
+// process. All signals stay blocked afterwards, so that a late one cannot change the status. Of its descriptors
+// this process keeps only those named.
+Ended supervise(const std::vector<std::string>& command, std::vector<int> kept);
 
 // Runs work that follows `supervise` in a child, where its failure cannot change the status either. After a request to
 // end, such as SIGTERM, it has a few more seconds.

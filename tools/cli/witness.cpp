@@ -14,6 +14,7 @@
 #include <fstream>
 #include <utility>
 
+#include "cli/children.h"
 #include "cli/verb.h"
 
 namespace ncclguard::cli {
@@ -34,49 +35,43 @@ void take_name(const std::vector<std::string>& command) {
 
 void tell(int socket, int message) { send(socket, &message, sizeof message, MSG_NOSIGNAL); }
 
-[[noreturn]] void testify(int socket, const std::function<void()>& each_round) {
+[[noreturn]] void testify(int socket, const Witness::Duties& duties) {
   sigset_t all;
   sigfillset(&all);
   const int signals = signalfd(-1, &all, SFD_NONBLOCK);
   for (;;) {
     pollfd sources[] = {{socket, POLLIN}, {signals, POLLIN}};
-    poll(sources, std::size(sources), each_round ? kRoundMilliseconds : -1);
+    poll(sources, std::size(sources), duties.each_round ? kRoundMilliseconds : -1);
     int question = 0;
-    const bool asked = recv(socket, &question, sizeof question, MSG_DONTWAIT) > 0;
+    const ssize_t asked = recv(socket, &question, sizeof question, MSG_DONTWAIT);
+    if (asked == 0 || (asked < 0 && errno == ECONNRESET)) break;
     for (signalfd_siginfo signal{}; read(signals, &signal, sizeof signal) > 0;) {
       const bool from_parent = signal.ssi_pid != 0 && signal.ssi_pid == static_cast<uint32_t>(getppid());
       if (!from_parent) tell(socket, static_cast<int>(signal.ssi_signo));
     }
-    if (asked) tell(socket, kAnswered);
-    if (each_round) each_round();
+    if (asked > 0) tell(socket, kAnswered);
+    if (duties.each_round) duties.each_round();
   }
+  duties.if_parent_is_killed();
+  _exit(0);
 }
 
 }  // namespace
 
-pid_t fork_dependent() {
-  const pid_t parent = getpid();
-  const pid_t child = fork();
-  if (child < 0) throw Refusal(fmt::format("cannot start a process: {}", std::strerror(errno)));
-  if (child != 0) return child;
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != parent) std::raise(SIGKILL);
-  return 0;
-}
-
-Witness::Witness(Group group, const std::vector<std::string>& command, const std::function<void()>& each_round) {
+Witness::Witness(Group group, const std::vector<std::string>& command, const Duties& duties) {
   int ends[2];
-  if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) != 0)
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
     throw Refusal(fmt::format("cannot make a socket: {}", std::strerror(errno)));
-  pid_ = fork_dependent();
+  pid_ = fork_dependent(SIGCONT);
   if (pid_ == 0) {
     take_name(command);
-    testify(ends[1], each_round);
+    close(ends[0]);
+    close_all_but({ends[1]});
+    testify(ends[1], duties);
   }
   close(ends[1]);
   socket_ = ends[0];
   if (group == Group::kOwn) setpgid(pid_, pid_);
-  ask();
 }
 
 Witness::~Witness() {

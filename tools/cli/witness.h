@@ -14,8 +14,14 @@ class Witness {
  public:
   enum class Group { kShared, kOwn };
 
-  // All signals must be blocked. `each_round` runs in the witness, at least ten times a second.
-  Witness(Group group, const std::vector<std::string>& command, const std::function<void()>& each_round = {});
+  // These run in the witness.
+  struct Duties {
+    std::function<void()> each_round;  // at least ten times a second; may be empty
+    std::function<void()> if_parent_is_killed;
+  };
+
+  // All signals must be blocked.
+  Witness(Group group, const std::vector<std::string>& command, const Duties& duties);
   Witness(const Witness&) = delete;
   Witness& operator=(const Witness&) = delete;
   ~Witness();
@@ -32,8 +38,5 @@ class Witness {
   pid_t pid_ = 0;
   int socket_ = -1;
 };
-
-// Forks a child that gets SIGKILL when this process ends.
-pid_t fork_dependent();
 
 }  // namespace ncclguard::cli
