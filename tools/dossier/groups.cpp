@@ -131,6 +131,20 @@ void list_holders(Attempt& attempt) {
   }
 }
 
+// Such a group still tells which process is which rank, but its operations cannot be compared by their numbers.
+void drop_miscounted(Attempt& attempt) {
+  const auto miscounted = [](const Member& member) {
+    return (member.end->flags & format::kMiscountedCommunicator) != 0;
+  };
+  for (size_t index = attempt.groups.size(); index-- > 0;) {
+    const Members& members = attempt.groups[index].members;
+    if (std::none_of(members.begin(), members.end(), miscounted)) continue;
+    attempt.groups.erase(attempt.groups.begin() + static_cast<ptrdiff_t>(index));
+    std::erase_if(attempt.group_index, [&](const auto& entry) { return entry.second == index; });
+    for (auto& [end, place] : attempt.group_index) place -= place > index ? 1 : 0;
+  }
+}
+
 }  // namespace
 
 std::vector<Group> match_groups(const std::vector<Process>& processes) {
@@ -180,6 +194,7 @@ void seat_ranks(Attempt& attempt) {
     }
   }
   list_holders(attempt);
+  drop_miscounted(attempt);
   std::stable_sort(attempt.processes.begin(), attempt.processes.end(), [&](const Process* a, const Process* b) {
     return static_cast<unsigned>(attempt.rank_of(*a)) < static_cast<unsigned>(attempt.rank_of(*b));  // kNoRank last
   });

@@ -10,6 +10,7 @@ enum class CommunicatorState : uint32_t { kJoining, kReady, kFailed, kClosing, k
 enum class CommunicatorOrigin : uint32_t { kUniqueId, kInitAll, kSplit, kShrink, kGrow, kUnseen };
 
 inline constexpr uint32_t kNonBlockingCommunicator = 1;
+inline constexpr uint32_t kMiscountedCommunicator = 2;  // the shim ran out of memory, and may have missed an operation
 
 // One rank's end of a communicator. The slots of ended ones are reused, oldest first, once the table is full.
 struct Communicator {
