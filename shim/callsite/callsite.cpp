@@ -5,6 +5,7 @@
 #include "callsite/autograd.h"
 #include "callsite/native_stack.h"
 #include "callsite/python_stack.h"
+#include "loader/heap.h"
 #include "safe/system.h"
 
 namespace ncclguard::callsite {
@@ -33,6 +34,7 @@ format::Site python_site(const python::Runtime* runtime) {
     }
     return native::unwound_site(return_slot, sample_key);
   } catch (const std::bad_alloc&) {
+    loader::warn_of_heap();
     return 0;
   }
 }

@@ -9,6 +9,22 @@
 #include "safe/files.h"
 
 namespace ncclguard::callsite {
+namespace {
+
+struct Search {
+  std::string_view prefix;
+  std::array<char, PATH_MAX> path{};
+};
+
+int copy_path_if_wanted(dl_phdr_info* info, size_t /*size*/, void* argument) {
+  Search& wanted = *static_cast<Search*>(argument);
+  const std::string_view path = info->dlpi_name;
+  if (!safe::base_name(path).starts_with(wanted.prefix)) return 0;
+  path.copy(wanted.path.data(), wanted.path.size() - 1);
+  return 1;
+}
+
+}  // namespace
 
 uint64_t libraries_loaded() {
   uint64_t count = 0;
@@ -21,21 +37,14 @@ uint64_t libraries_loaded() {
   return count;
 }
 
+bool is_loaded(std::string_view name_prefix) {
+  Search search{name_prefix};
+  return dl_iterate_phdr(copy_path_if_wanted, &search) != 0;
+}
+
 void* open_loaded(std::string_view name_prefix) {
-  struct Search {
-    std::string_view prefix;
-    std::array<char, PATH_MAX> path{};
-  } search{name_prefix};
-  const int found = dl_iterate_phdr(
-      [](dl_phdr_info* info, size_t, void* argument) {
-        Search& wanted = *static_cast<Search*>(argument);
-        const std::string_view path = info->dlpi_name;
-        if (!safe::base_name(path).starts_with(wanted.prefix)) return 0;
-        path.copy(wanted.path.data(), wanted.path.size() - 1);
-        return 1;
-      },
-      &search);
-  if (found == 0) return nullptr;
+  Search search{name_prefix};
+  if (dl_iterate_phdr(copy_path_if_wanted, &search) == 0) return nullptr;
   void* library = dlopen(search.path.data(), RTLD_LAZY | RTLD_NOLOAD);
   if (library == nullptr) dlerror();
   return library;

@@ -9,7 +9,10 @@ namespace ncclguard::callsite {
 // Grows whenever a library is loaded.
 uint64_t libraries_loaded();
 
-// A handle for the first loaded library whose file name starts so, or null. The library then stays loaded.
+// Whether a loaded library's file name starts so.
+bool is_loaded(std::string_view name_prefix);
+
+// A handle for the first such library, or null. The library then stays loaded.
 void* open_loaded(std::string_view name_prefix);
 
 // dlsym that leaves no error behind for the job's dlerror().

@@ -10,6 +10,7 @@
 #include "callsite/frame_table.h"
 #include "callsite/modules.h"
 #include "callsite/unwinder.h"
+#include "loader/no_cancellation.h"
 #include "safe/system.h"
 #include "safe/valgrind.h"
 
@@ -129,6 +130,7 @@ Site unwound_site(const uintptr_t* slot, uint64_t sample_key) {
   }
   const BetweenForks between_forks(BetweenForks::IfForking::kGiveUp);
   if (!between_forks) return 0;
+  const loader::NoCancellation no_cancellation;  // libunwind reads and writes a pipe
   Addresses addresses;
   backtrace_from(slot, addresses);
   if (addresses.count == 0) return 0;

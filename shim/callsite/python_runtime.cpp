@@ -4,13 +4,13 @@
 
 #include <cstdio>
 #include <optional>
-#include <string>
 #include <string_view>
 
 #include "callsite/libraries.h"
 #include "options/options.h"
 #include "safe/forks.h"
 #include "safe/words.h"
+#include "safe/writer.h"
 
 namespace ncclguard::callsite::python {
 namespace {
@@ -67,8 +67,10 @@ bool look_for_runtime() {
   static Runtime runtime;
   if (!bind_runtime(runtime, library, version())) {
     const std::string_view text = version();
-    options::warn("cannot read the frames of this build of Python " + std::string(text.substr(0, text.find(' '))) +
-                  " (3.9 to 3.15 are known); call sites will be native stacks");
+    safe::Buffer<256> message;
+    message << "cannot read the frames of this build of Python " << text.substr(0, text.find(' '))
+            << " (3.9 to 3.15 are known); call sites will be native stacks";
+    options::warn(message.view());
     return true;
   }
   if (runtime.layout.code.version == kAbsent && !sees_freed_code(runtime)) {

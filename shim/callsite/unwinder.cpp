@@ -8,13 +8,15 @@
 #include <climits>
 #include <cstdlib>
 #include <span>
-#include <string>
+#include <string_view>
 
 #include "callsite/libraries.h"
+#include "loader/no_cancellation.h"
 #include "options/options.h"
 #include "safe/files.h"
 #include "safe/system.h"
 #include "safe/valgrind.h"
+#include "safe/writer.h"
 
 // libunwind's functions are macros for names that hold the architecture.
 #define NCCLGUARD_QUOTE(name) #name
@@ -73,17 +75,21 @@ unw_addr_space_t make_checked_space(void* library) {
   return create(&accessors, 0);
 }
 
-std::string shipped_folder() {
+using Path = safe::Buffer<PATH_MAX>;
+
+void write_shipped_folder(Path& folder) {
   Dl_info shim{};
   std::array<char, PATH_MAX> path{};
-  if (dladdr(&g_unwind, &shim) == 0 || realpath(shim.dli_fname, path.data()) == nullptr) return {};
-  const std::string file = path.data();
-  return file.substr(0, file.rfind('/')) + "/ncclguard/";
+  if (dladdr(&g_unwind, &shim) == 0 || realpath(shim.dli_fname, path.data()) == nullptr) return;
+  const std::string_view file = path.data();
+  folder << file.substr(0, file.rfind('/')) << "/ncclguard/";
 }
 
-void* open_library(const std::string& folder, const std::string& name) {
-  void* library = folder.empty() ? nullptr : dlopen((folder + name).c_str(), RTLD_NOW | RTLD_LOCAL);
+void* open_library(Path& folder, std::string_view name) {
+  const size_t length = folder.size();
+  void* library = length == 0 ? nullptr : dlopen((folder << name).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) dlerror();
+  folder.cut_to(length);
   return library;
 }
 
@@ -99,9 +105,11 @@ class HeldStandardStreams {
 };
 
 bool open_unwinder() {
+  const loader::NoCancellation no_cancellation;
   const HeldStandardStreams streams;
   const safe::HiddenFromValgrind hidden;
-  const std::string folder = shipped_folder();
+  Path folder;
+  write_shipped_folder(folder);
   // The second library needs the first, and finds it by its name among those loaded.
   void* local = open_library(folder, "libunwind.so.8");
   void* generic = local == nullptr ? nullptr : open_library(folder, "libunwind-" NCCLGUARD_SYMBOL(UNW_TARGET) ".so.8");
@@ -117,7 +125,9 @@ bool open_unwinder() {
     g_unwind.backtrace(&innermost, 1);
     return true;
   }
-  options::warn("cannot load libunwind from " + folder + "; call sites outside Python will not be recorded");
+  safe::Buffer<1024> message;
+  message << "cannot load libunwind from " << folder.view() << "; call sites outside Python will not be recorded";
+  options::warn(message.view());
   return false;
 }
 

@@ -4,7 +4,9 @@
 #include <cstdlib>
 
 #include "incident/identity.h"
+#include "incident/table.h"
 #include "journal/journal.h"
+#include "loader/heap.h"
 #include "progress/lifetime.h"
 #include "safe/system.h"
 
@@ -117,14 +119,14 @@ void Communicator::became_ready(ncclComm_t handle) {
 void Communicator::add_registered(const Range& range) {
   const std::lock_guard lock(mutex_);
   const auto same = [&](const Range& known) { return known.address == range.address && known.bytes == range.bytes; };
-  if (registered_.size() < kMaxRegistered && std::none_of(registered_.begin(), registered_.end(), same)) {
-    registered_.push_back(range);
-  }
+  if (unlisted_ranges_ || std::any_of(registered_.begin(), registered_.end(), same)) return;
+  unlisted_ranges_ =
+      registered_.size() == kMaxRegistered || !loader::if_memory_allows([&] { registered_.push_back(range); });
 }
 
 bool Communicator::is_registered(const Range& range) const {
   const std::lock_guard lock(mutex_);
-  return registered_.size() == kMaxRegistered ||
+  return unlisted_ranges_ ||
          std::any_of(registered_.begin(), registered_.end(), [&](const Range& known) { return known.overlaps(range); });
 }
 
@@ -175,8 +177,8 @@ CommunicatorRef known_communicator(ncclComm_t handle) {
   const auto arrived = std::find_if(registry.awaited.begin(), registry.awaited.end(),
                                     [&](const Awaited& awaited) { return handle_at(awaited.out) == handle; });
   if (arrived == registry.awaited.end()) return nullptr;
-  CommunicatorRef communicator = registry.by_handle[handle] = arrived->communicator;
-  registry.awaited.erase(arrived);
+  CommunicatorRef communicator = arrived->communicator;
+  if (loader::if_memory_allows([&] { registry.by_handle[handle] = communicator; })) registry.awaited.erase(arrived);
   return communicator;
 }
 
@@ -202,7 +204,15 @@ CommunicatorRef ready_communicator(ncclComm_t handle, const loader::NcclLibrary&
 void forget_communicator(ncclComm_t handle) {
   auto& registry = progress::for_process<Registry>();
   const std::lock_guard lock(registry.mutex);
-  registry.by_handle.erase(handle);
+  if (registry.by_handle.erase(handle) != 0) return;
+  std::erase_if(registry.awaited, [&](const Awaited& awaited) { return handle_at(awaited.out) == handle; });
+}
+
+void stop_comparing_ranks() {
+  const std::lock_guard lock(g_slots_mutex);
+  for (format::Communicator& record : incident::used_slots<format::Communicator>()) {
+    safe::set_bits(record.flags, format::kMiscountedCommunicator);
+  }
 }
 
 }  // namespace ncclguard::collective

@@ -70,6 +70,7 @@ class Communicator {
   format::Communicator record_;
   format::Communicator* slot_;
   std::vector<Range> registered_;
+  bool unlisted_ranges_ = false;  // any buffer may then be a registered one
 };
 
 using CommunicatorRef = std::shared_ptr<Communicator>;
@@ -88,5 +89,9 @@ CommunicatorRef ready_communicator(ncclComm_t handle, const loader::NcclLibrary&
 
 // The handle is about to be freed, and may come back as another communicator.
 void forget_communicator(ncclComm_t handle);
+
+// An operation may have gone uncounted, which would look like a mismatch with the other ranks. This flags the
+// records of the communicators made so far.
+void stop_comparing_ranks();
 
 }  // namespace ncclguard::collective

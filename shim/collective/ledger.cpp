@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "journal/journal.h"
+#include "loader/heap.h"
 #include "progress/hash.h"
 #include "safe/system.h"
 
@@ -93,7 +94,8 @@ void launched(uint64_t seq, const progress::Position& end) {
 
 void await_launch(const format::Collective& record, Communicator& communicator, const progress::Position& before) {
   set_state(record.seq, CollectiveState::kInProgress);
-  communicator.update([&](format::Communicator&) { communicator.in_progress.push_back({record.seq, before}); });
+  const auto list = [&](format::Communicator&) { communicator.in_progress.push_back({record.seq, before}); };
+  if (!loader::if_memory_allows([&] { communicator.update(list); })) launched(record.seq, {});
 }
 
 void settle(Communicator& communicator, bool succeeded) {

@@ -30,22 +30,22 @@ void run(void* argument) {
 
 }  // namespace
 
-bool abort_in_bounded_time(const loader::NcclLibrary& library, ncclComm_t handle) {
-  if (library.abort == nullptr) return false;
+AbortOutcome abort_in_bounded_time(const loader::NcclLibrary& library, ncclComm_t handle) {
+  if (library.abort == nullptr) return AbortOutcome::kNotStarted;
   const std::shared_ptr<Abort> abort(new Abort{library, handle});
   auto* for_thread = new std::shared_ptr<Abort>(abort);
   if (!safe::start_thread("ncclguard-abort", run, for_thread)) {
     delete for_thread;
-    return false;
+    return AbortOutcome::kNotStarted;
   }
   const format::Nanos deadline = safe::now() + (g_leaked ? kLaterTimeout : kFirstTimeout);
   for (format::Nanos now = safe::now(); abort->done == 0 && now < deadline; now = safe::now()) {
     safe::wait_on(abort->done, 0, deadline - now);
   }
-  if (abort->done != 0) return true;
+  if (abort->done != 0) return AbortOutcome::kDone;
   if (!g_leaked.exchange(true))
     options::warn("ncclCommAbort did not return after the fault; the communicator is leaked");
-  return false;
+  return AbortOutcome::kTimedOut;
 }
 
 }  // namespace ncclguard::collective

@@ -5,8 +5,10 @@
 
 namespace ncclguard::collective {
 
+enum class AbortOutcome { kDone, kTimedOut, kNotStarted };
+
 // Runs ncclCommAbort on a thread of its own, since it too can hang, while a captured graph holds the communicator.
-// Returns false where the call was left behind and the communicator leaked.
-bool abort_in_bounded_time(const loader::NcclLibrary& library, ncclComm_t handle);
+// A call that times out is left behind, and the communicator leaked.
+AbortOutcome abort_in_bounded_time(const loader::NcclLibrary& library, ncclComm_t handle);
 
 }  // namespace ncclguard::collective

@@ -8,8 +8,11 @@
 #include "collective/ledger.h"
 #include "guard/results.h"
 #include "guard/staging.h"
+#include "incident/incident.h"
 #include "journal/journal.h"
 #include "loader/driver.h"
+#include "loader/heap.h"
+#include "options/options.h"
 
 namespace ncclguard::guard {
 namespace {
@@ -38,11 +41,14 @@ void count_host_checks(const format::Collective& record) {
   if (auto* stored = journal::find<format::Collective>(record.seq)) safe::store(stored->skipped, record.skipped);
 }
 
-void ran(const std::shared_ptr<Guarded>& guarded, const format::Collective& record, const progress::Position& end) {
+void count_launch(const Member& member, const format::Collective& record, const progress::Position& end) {
   count_host_checks(record);
   collective::launched(record.seq, end);
-  expect_result(guarded, record, end);
-  collective::offer_as_recovery(*guarded->member.communicator, end);
+  collective::offer_as_recovery(*member.communicator, end);
+}
+
+std::shared_ptr<Guarded> guarded_on(const progress::Target& target, const Member& member) {
+  return std::make_shared<Guarded>(member, target.context != nullptr ? target.context->id() : 0);
 }
 
 // A replay makes no NCCL call, so its collectives are entered when the graph is launched.
@@ -54,13 +60,15 @@ void count_at_each_replay(progress::Graph& graph, std::vector<std::shared_ptr<Gu
       record.graph = id;
       collective::enter(record, *guarded->member.communicator, first);
       first = record.group;
-      ran(guarded, record, end);
+      count_launch(guarded->member, record, end);
+      expect_result(guarded, record, end);
     }
   });
 }
 
-progress::Position mark_end(const progress::Target& target, const format::Collective& first) {
-  format::Launch launch{.site = first.site, .kind = format::LaunchKind::kCollectiveEnd};
+progress::Position mark_end(const progress::Target& target, const Member& first) {
+  if (!first.communicator->blocking) return {};
+  format::Launch launch{.site = first.record.site, .kind = format::LaunchKind::kCollectiveEnd};
   return progress::Submission(target, launch).finish(CUDA_SUCCESS);
 }
 
@@ -73,17 +81,37 @@ CUcontext context_handle(const Member& member) {
 
 Batch::Batch(std::vector<Member> members) : members_(std::move(members)) {
   for (Member& member : members_) {
-    const size_t index = stream_for(member);
-    streams_[index].add(member);
-    progress::Stream* stream = streams_[index].target().stream;
-    placements_.push_back({index, progress::end_of(stream)});
-    if (!member.communicator->blocking && stream != nullptr) stream->awaited = member.record.group;
+    if (!member.staging) continue;
+    const loader::CurrentContext current(context_handle(member));
+    copied_ &= copy_into_staging(member);
   }
+  if (!loader::if_memory_allows([&] { sort_by_stream(); })) streams_.clear();
   for (Canaries& stream : streams_) {
     const loader::CurrentContext current(context_handle(*stream.members()[0]));
     stream.open(members_, leads(stream, streams_));
+    for (const Member* member : stream.members()) {
+      if (member->communicator->blocking || stream.target().stream == nullptr) continue;
+      stream.target().stream->awaited = member->record.group;
+    }
   }
   if (!members_.empty()) progress::t_collective = members_[0].record.group;
+}
+
+Batch::~Batch() {
+  if (finished_) return;
+  progress::t_collective = 0;
+  for (const Canaries& stream : streams_) {
+    for (Member* member : stream.members()) member->end = progress::next_on(stream.target().stream);
+  }
+  discard_all();
+}
+
+void Batch::sort_by_stream() {
+  for (Member& member : members_) {
+    const size_t index = stream_for(member);
+    streams_[index].add(member);
+    placements_.push_back({index, progress::end_of(streams_[index].target().stream)});
+  }
 }
 
 size_t Batch::stream_for(const Member& member) {
@@ -96,60 +124,96 @@ size_t Batch::stream_for(const Member& member) {
   return streams_.size() - 1;
 }
 
-void Batch::finish(ncclResult_t result) {
+ncclResult_t Batch::finish(ncclResult_t result) {
+  finished_ = true;
   const bool accepted = !collective::is_error(result);
-  const std::vector<progress::Position> ends = close_streams(accepted);
+  if (streams_.empty()) close_unsorted(accepted);
+  close_streams(accepted);
   progress::t_collective = 0;
   if (!accepted) {
-    discard(members_);
-    for (size_t i = 0; i < members_.size(); ++i) hold_until(members_[i].lease, ends[placements_[i].stream]);
-    return;
+    discard_all();
+    return result;
   }
-  record_launch(ends);
+  record_launch();
+  if (!loader::if_memory_allows([&] { record_captured(); })) collective::stop_comparing_ranks();
   for (const Member& member : members_) {
     if (result == ncclSuccess) collective::settle(*member.communicator, true);
   }
+  if (copied_) return result;
+  static std::atomic_flag warned;
+  if (!incident::sticky_error_seen() && !warned.test_and_set()) {
+    options::warn("the driver refused a copy for NCCLGUARD_CANARY=strict, so a collective returns an error");
+  }
+  return ncclUnhandledCudaError;
 }
 
-std::vector<progress::Position> Batch::close_streams(bool accepted) {
-  std::vector<progress::Position> ends;
+void Batch::close_streams(bool accepted) {
   for (Canaries& stream : streams_) {
     const Member& first = *stream.members()[0];
     const loader::CurrentContext current(context_handle(first));
-    if (accepted) stream.close();
-    if (!accepted && stream.target().stream != nullptr) stream.target().stream->awaited = 0;
-    ends.push_back(first.communicator->blocking ? mark_end(stream.target(), first.record) : progress::Position{});
+    if (accepted) copied_ &= stream.close();
+    const progress::Position end = mark_end(stream.target(), first);
+    for (Member* member : stream.members()) member->end = end;
   }
-  return ends;
 }
 
-void Batch::record_launch(const std::vector<progress::Position>& ends) {
-  std::map<progress::Graph*, std::vector<std::shared_ptr<Guarded>>> captured;
+void Batch::close_unsorted(bool accepted) {
+  for (Member& member : members_) {
+    const loader::CurrentContext current(context_handle(member));
+    if (accepted) copied_ &= copy_out_of_staging(member);
+    member.end = mark_end(progress::locate(member.stream, false), member);
+    member.skip(format::Skip::kNoRoom);
+    if (member.captured) collective::stop_comparing_ranks();
+  }
+}
+
+void Batch::record_launch() {
   for (size_t i = 0; i < members_.size(); ++i) {
     const Member& member = members_[i];
-    const progress::Target& target = streams_[placements_[i].stream].target();
-    const progress::Position& end = ends[placements_[i].stream];
-    leave_staging(member, end);
-    if (!member.communicator->blocking && !member.captured) {
+    leave_staging(member);
+    if (member.captured) continue;
+    if (!member.communicator->blocking) {
       count_host_checks(member.record);
-      collective::await_launch(member.record, *member.communicator, placements_[i].before);
+      const progress::Position before = streams_.empty() ? progress::Position{} : placements_[i].before;
+      collective::await_launch(member.record, *member.communicator, before);
       continue;
     }
-    auto guarded = std::make_shared<Guarded>(member, target.context != nullptr ? target.context->id() : 0);
-    if (!member.captured) {
-      ran(guarded, member.record, end);
-    } else if (target.capture != nullptr) {
-      captured[target.capture.get()].push_back(std::move(guarded));
+    count_launch(member, member.record, member.end);
+    if (streams_.empty()) continue;
+    const progress::Target& target = streams_[placements_[i].stream].target();
+    if (!loader::if_memory_allows([&] { expect_result(guarded_on(target, member), member.record, member.end); })) {
+      hold_until(member.lease, member.end);
+    }
+  }
+}
+
+void Batch::record_captured() {
+  if (streams_.empty()) return;
+  std::map<progress::Graph*, std::vector<std::shared_ptr<Guarded>>> captured;
+  for (size_t i = 0; i < members_.size(); ++i) {
+    const progress::Target& target = streams_[placements_[i].stream].target();
+    if (members_[i].captured && target.capture != nullptr) {
+      captured[target.capture.get()].push_back(guarded_on(target, members_[i]));
     }
   }
   for (auto& [graph, group] : captured) count_at_each_replay(*graph, std::move(group));
 }
 
-void discard(std::vector<Member>& members) {
-  for (auto member = members.rbegin(); member != members.rend(); ++member) {
-    if (!member->captured) collective::discard(member->record, *member->communicator);
-    leave_staging(*member, {});
+void Batch::discard_all() {
+  for (const Canaries& stream : streams_) {
+    if (stream.target().stream != nullptr) stream.target().stream->awaited = 0;
   }
+  discard(members_);
+  for (const Member& member : members_) hold_until(member.lease, member.end);
+}
+
+void discard(const Member& member) {
+  if (!member.captured) collective::discard(member.record, *member.communicator);
+  leave_staging(member);
+}
+
+void discard(std::span<const Member> members) {
+  for (auto member = members.rbegin(); member != members.rend(); ++member) discard(*member);
 }
 
 }  // namespace ncclguard::guard

@@ -3,23 +3,28 @@
 
 #include <nccl.h>
 
+#include <span>
 #include <vector>
 
 #include "guard/canaries.h"
 
 namespace ncclguard::guard {
 
-// Made just before that call, which puts the opening kernels on their streams, and finished with its result.
+// Made just before that call, which puts the opening kernels on their streams, and finished with its result. Both work
+// without the heap, since NCCL may hold staging buffers already: the batch then goes unchecked.
 class Batch {
  public:
   explicit Batch(std::vector<Member> members);
   Batch(const Batch&) = delete;
   Batch& operator=(const Batch&) = delete;
+  // Left unfinished, because NCCL's call threw or was cancelled, it is discarded.
+  ~Batch();
 
-  void finish(ncclResult_t result);
+  // Returns the result for the job: NCCL's, unless the driver refused a copy into or out of a staging buffer.
+  [[nodiscard]] ncclResult_t finish(ncclResult_t result);
 
   // Null for an empty group.
-  [[nodiscard]] const format::Collective* first() const { return members_.empty() ? nullptr : &members_[0].record; }
+  [[nodiscard]] Member* first() { return members_.empty() ? nullptr : members_.data(); }
 
  private:
   struct Placement {
@@ -27,17 +32,24 @@ class Batch {
     progress::Position before;  // where that stream stood at the call
   };
 
+  void sort_by_stream();
   size_t stream_for(const Member& member);
-  std::vector<progress::Position> close_streams(bool accepted);
-  void record_launch(const std::vector<progress::Position>& ends);
+  void close_streams(bool accepted);
+  void close_unsorted(bool accepted);
+  void record_launch();
+  void record_captured();
+  void discard_all();
 
   std::vector<Member> members_;
   std::vector<Placement> placements_;  // by member
-  std::vector<Canaries> streams_;
+  std::vector<Canaries> streams_;      // empty where there was no memory to sort the members
+  bool copied_ = true;
+  bool finished_ = false;
 };
 
-// For operations that NCCL will never launch.
-void discard(std::vector<Member>& members);
+// For an operation that NCCL will never launch. A group's members are discarded newest first.
+void discard(const Member& member);
+void discard(std::span<const Member> members);
 
 // The context to make current for a member: its default stream is that of its communicator's device.
 CUcontext context_handle(const Member& member);

@@ -1,11 +1,11 @@
 #include "guard/breaches.h"
 
+#include <algorithm>
+#include <array>
 #include <mutex>
-#include <set>
 #include <tuple>
 
 #include "incident/incident.h"
-#include "progress/lifetime.h"
 
 namespace ncclguard::guard {
 namespace {
@@ -13,16 +13,18 @@ namespace {
 // A job that damages everything is told so, but not without end.
 constexpr size_t kMaxReports = 64;
 
-struct Reported {
-  std::mutex mutex;
-  std::set<std::tuple<format::BreachKind, format::BufferRole, format::Operation, format::Site>> keys;
-};
+using Key = std::tuple<format::BreachKind, format::BufferRole, format::Operation, format::Site>;
+
+std::mutex g_mutex;
+constinit std::array<Key, kMaxReports> g_reported;
+size_t g_count = 0;
 
 bool is_new(const format::Collective& operation, const format::Breach& breach) {
-  auto& reported = progress::for_process<Reported>();
-  const std::lock_guard lock(reported.mutex);
-  return reported.keys.size() < kMaxReports &&
-         reported.keys.emplace(breach.kind, breach.buffer, operation.operation, operation.site).second;
+  const Key key{breach.kind, breach.buffer, operation.operation, operation.site};
+  const std::lock_guard lock(g_mutex);
+  if (g_count == kMaxReports || std::count(g_reported.begin(), g_reported.begin() + g_count, key) != 0) return false;
+  g_reported[g_count++] = key;
+  return true;
 }
 
 }  // namespace

@@ -69,10 +69,9 @@ void Canaries::open(std::span<const Member> group, bool leads) {
     sweep(*member, {input.address, input.bytes}, &Sweeps::before, nan_rule(member->record.datatype));
   }
   if (!probed_.empty()) launch(station_->open);
-  for (const Member* member : members_) copy_into_staging(*member);
 }
 
-void Canaries::close() {
+bool Canaries::close() {
   const bool single = !probed_.empty() && target_.context->single_connection();
   if (single && target_.stream->nccl_kernel != progress::end_of(target_.stream).ordinal) {
     give_up(Skip::kSingleConnection);
@@ -82,8 +81,10 @@ void Canaries::close() {
     sweep(*member, member->probe.input, &Sweeps::after, {});
     sweep(*member, member->probe.output, &Sweeps::output, {});
   }
-  for (const Member* member : members_) copy_out_of_staging(*member);
+  bool copied = true;
+  for (const Member* member : members_) copied &= copy_out_of_staging(*member);
   if (!probed_.empty()) launch(station_->close);
+  return copied;
 }
 
 void Canaries::sweep(const Member& member, const Span& buffer, Chunks Sweeps::*digests, NanRule nan) {

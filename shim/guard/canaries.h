@@ -13,12 +13,17 @@ class Canaries {
  public:
   explicit Canaries(progress::Target target) : target_(std::move(target)) {}
 
-  void add(Member& member) { members_.push_back(&member); }
+  // The only step that needs the heap.
+  void add(Member& member) {
+    members_.push_back(&member);
+    probed_.reserve(members_.capacity());
+  }
 
   // `group` is every operation that NCCL launches together, on any stream. `leads` says that NCCL will launch its
   // kernel on this stream, rather than make it wait for another.
   void open(std::span<const Member> group, bool leads);
-  void close();
+  // False where an output could not be copied out of its staging buffer.
+  [[nodiscard]] bool close();
 
   [[nodiscard]] const progress::Target& target() const { return target_; }
   [[nodiscard]] const std::vector<Member*>& members() const { return members_; }

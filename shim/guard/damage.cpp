@@ -33,6 +33,7 @@ Breach band_breach(const Damage& damage, const Member& member, int64_t band_offs
 
 std::vector<Breach> breaches_in(const Answer& answer, const Member& member) {
   std::vector<Breach> breaches;
+  breaches.reserve(kDamageKinds);  // before a zone is retired
   const Probe& probe = member.probe;
   if (answer.damage[kInputDamage].count != 0) breaches.push_back(input_breach(answer.damage[kInputDamage], probe));
 

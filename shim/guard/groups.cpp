@@ -9,19 +9,9 @@
 #include "loader/driver.h"
 #include "options/options.h"
 #include "progress/lifetime.h"
+#include "progress/rollback.h"
 
 namespace ncclguard::guard {
-namespace {
-
-void point_at_staging(collective::Request& request, const Member& member) {
-  const auto moved = [&](const void* buffer) {
-    return reinterpret_cast<const void*>(member.staging.moved(reinterpret_cast<uint64_t>(buffer)));
-  };
-  if (member.buffers.in_place || request.input == request.output) request.input = moved(request.input);
-  request.output = moved(request.output);
-}
-
-}  // namespace
 
 Group& this_group() { return progress::for_thread<Group>(); }
 
@@ -29,7 +19,7 @@ bool is_deferred(const Member& member) {
   return this_group().open() && !(member.alone && collective::involves_all_ranks(member.record.operation));
 }
 
-Member admit(collective::Request& request, const collective::CommunicatorRef& communicator, format::Site site) {
+Member admit(const collective::Request& request, const collective::CommunicatorRef& communicator, format::Site site) {
   const format::Communicator self = communicator->record();
   Member member{.communicator = communicator,
                 .record = collective::describe(request, *communicator, site),
@@ -48,12 +38,13 @@ Member admit(collective::Request& request, const collective::CommunicatorRef& co
   if (options::get().canary != format::CanaryMode::kOff && target.context != nullptr) {
     breach = check_extents(member, *target.context);
     if (!member.on_copy_engines) place_in_staging(member, target);
-    if (member.staging) point_at_staging(request, member);
   }
   if (!member.captured) {
+    progress::Rollback give_room_back([&] { leave_staging(member); });
     const std::vector<Member>& earlier = this_group().members;
     collective::enter(member.record, *communicator,
                       is_deferred(member) && !earlier.empty() ? earlier[0].record.group : 0);
+    give_room_back.dismiss();
   }
   if (breach) report_breach(member.record, target.context->id(), *breach);
   return member;

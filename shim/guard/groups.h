@@ -18,8 +18,8 @@ struct Group {
 
 Group& this_group();
 
-// Records a request, checks its extents and, in strict mode, points it at its staging buffer.
-Member admit(collective::Request& request, const collective::CommunicatorRef& communicator, format::Site site);
+// Records a request, checks its extents and, in strict mode, finds it a staging buffer.
+Member admit(const collective::Request& request, const collective::CommunicatorRef& communicator, format::Site site);
 
 // Whether NCCL holds the operation until the group ends. With one rank it runs a collective at once, even in a group.
 bool is_deferred(const Member& member);

@@ -36,8 +36,10 @@ struct Member {
   std::optional<progress::Allocation> output_memory;
 
   Staging staging;
+  bool redirected = false;  // NCCL has been given the staging buffer
   Probe probe{};
   std::shared_ptr<Lease> lease;
+  progress::Position end;  // on its stream, once launched
 
   // Keeps the first reason.
   void skip(format::Skip reason) {

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
 #include <mutex>
 #include <utility>
 
+#include "callsite/libraries.h"
 #include "loader/driver.h"
+#include "loader/heap.h"
+#include "loader/no_cancellation.h"
 #include "options/options.h"
 #include "progress/graphs.h"
 #include "progress/lifetime.h"
@@ -20,18 +22,9 @@ constexpr uint64_t kMebibyte = uint64_t{1} << 20;
 constexpr uint64_t kSmallRounding = 512;
 constexpr uint64_t kLargeRounding = 2 * kMebibyte;
 
-struct RedZone {
-  const progress::Context* context;
-  uint64_t requested;
-  uint32_t bytes;
-  uint32_t serial;
-  bool checked;
-  bool freeing;  // its address may already have another owner
-};
-
 struct Table {
   std::mutex mutex;
-  std::map<uint64_t, RedZone> by_base;
+  RedZones by_base;
 };
 
 std::atomic<uint32_t> g_last_serial{0};
@@ -55,24 +48,38 @@ Result with_zone(uint64_t base, Result otherwise, Use use) {
   return found != table.by_base.end() ? use(found->second) : otherwise;
 }
 
-}  // namespace
+// compute-sanitizer finds an overrun by the allocation's size, and would miss one that stays within a zone.
+bool under_compute_sanitizer() {
+  static const bool loaded = callsite::is_loaded("libsanitizer-collection.");
+  return loaded;
+}
 
 uint32_t red_zone_bytes(const progress::Context* context, uint64_t requested) {
   if (context == nullptr || context->abandoned || context->own_word == 0 ||
       options::get().canary == format::CanaryMode::kOff || requested > UINT64_MAX - kLargeRounding ||
-      progress::any_capture_open()) {
+      progress::any_capture_open() || under_compute_sanitizer()) {
     return 0;
   }
   const uint64_t rounding = requested <= kMebibyte ? kSmallRounding : kLargeRounding;
   return std::min<uint64_t>((rounding - requested % rounding) % rounding, kBandBytes);
 }
 
-void add_red_zone(const progress::Context& context, uint64_t base, uint64_t requested, uint32_t bytes) {
-  RedZone zone{&context, requested, bytes};
-  zone.checked = start_fill(context, base + requested, zone);
+}  // namespace
+
+PlannedZone::PlannedZone(const progress::Context* context, uint64_t requested) {
+  const RedZone zone{context, requested, red_zone_bytes(context, requested)};
+  if (zone.bytes != 0) loader::if_memory_allows([&] { entry_ = RedZones{{0, zone}}.extract(0); });
+}
+
+void PlannedZone::add(uint64_t base) {
+  if (entry_.empty()) return;
+  RedZone& zone = entry_.mapped();
+  zone.checked = start_fill(*zone.context, base + zone.requested, zone);
+  entry_.key() = base;
   auto& table = progress::for_process<Table>();
   const std::lock_guard lock(table.mutex);
-  table.by_base[base] = zone;
+  table.by_base.erase(base);
+  table.by_base.insert(std::move(entry_));
 }
 
 // A fill that is still queued must not land in memory that has a new owner.
@@ -82,6 +89,7 @@ void before_free(uint64_t base) {
     return zone.context;
   });
   if (context == nullptr || context->abandoned) return;
+  const loader::NoCancellation no_cancellation;
   const loader::RelaxedCapture relaxed;
   driver().cuStreamSynchronize(context->own_stream);
 }

@@ -4,17 +4,39 @@
 #include <cuda.h>
 
 #include <cstdint>
+#include <map>
 
 #include "guard/probe.h"
 #include "progress/contexts.h"
 
 namespace ncclguard::guard {
 
-// How many bytes to add to a request; 0 where it gets no zone. The context may be null.
-uint32_t red_zone_bytes(const progress::Context* context, uint64_t requested);
+struct RedZone {
+  const progress::Context* context;
+  uint64_t requested;
+  uint32_t bytes;
+  uint32_t serial;
+  bool checked;
+  bool freeing;  // its address may already have another owner
+};
+using RedZones = std::map<uint64_t, RedZone>;  // by the allocation's base
 
-// The allocation was made with `bytes` more than requested. Starts to fill them, and waits for nothing.
-void add_red_zone(const progress::Context& context, uint64_t base, uint64_t requested, uint32_t bytes);
+// The zone of an allocation that is about to be made. Its entry exists first: an unlisted zone would show in the
+// allocation's size.
+class PlannedZone {
+ public:
+  // The context may be null.
+  PlannedZone(const progress::Context* context, uint64_t requested);
+
+  // How many to add to the request; 0 where it gets no zone.
+  [[nodiscard]] uint32_t bytes() const { return entry_.empty() ? 0 : entry_.mapped().bytes; }
+
+  // The allocation was made. Starts to fill the zone, and waits for nothing.
+  void add(uint64_t base);
+
+ private:
+  RedZones::node_type entry_;
+};
 
 void before_free(uint64_t base);
 void after_free(uint64_t base, bool freed);

@@ -9,6 +9,7 @@
 #include "guard/breaches.h"
 #include "guard/damage.h"
 #include "journal/journal.h"
+#include "loader/heap.h"
 #include "progress/lifetime.h"
 #include "safe/system.h"
 
@@ -78,13 +79,15 @@ void read_answer(const Expected& expected, format::Collective* record, std::vect
   Guarded& guarded = *expected.guarded;
   const Member& member = guarded.member;
   const Answer* answer = member.lease != nullptr ? member.lease->answer() : nullptr;
-  if (answer == nullptr) return;
+  if (answer == nullptr || member.communicator == nullptr) return;  // the latter only holds its lease
 
   const uint32_t damaged_run = safe::load(answer->damaged_run);
-  if (damaged_run != 0 && damaged_run <= expected.run && !std::exchange(guarded.reported, true)) {
+  if (damaged_run != 0 && damaged_run <= expected.run && !guarded.reported) {
+    found.reserve(found.size() + kDamageKinds);
     for (const format::Breach& breach : breaches_in(*answer, member)) {
       found.push_back({record != nullptr ? *record : member.record, guarded.context, breach});
     }
+    guarded.reported = true;
   }
 
   const uint64_t result = safe::load(answer->results[expected.run % kRecentRuns]);
@@ -110,6 +113,16 @@ bool has_finished(const Expected& expected) {
   return (result & kWritten) != 0 && result >> kRunShift == (expected.run & kRunMask);
 }
 
+// Where the heap runs out, the operation stays in its queue for a later look.
+void read_finished(std::deque<Expected>& queue, std::vector<Found>& found) {
+  const format::Nanos now = safe::now();
+  for (; !queue.empty() && has_finished(queue.front()); queue.pop_front()) {
+    auto* record = journal::find<format::Collective>(queue.front().seq);
+    if (!loader::if_memory_allows([&] { read_answer(queue.front(), record, found); })) return;
+    if (record != nullptr) safe::store(record->checked, now);
+  }
+}
+
 void enqueue(Expected expected) {
   auto& queues = progress::for_process<Queues>();
   const std::lock_guard lock(queues.mutex);
@@ -124,15 +137,21 @@ void enqueue(Expected expected) {
   g_expecting = true;
 }
 
+// Nobody will learn when its kernels have run. Those of a graph check for themselves that the slot is still theirs.
+void retire(const std::shared_ptr<Lease>& lease) {
+  if (lease != nullptr && !lease->captured) lease->retired = true;
+}
+
 }  // namespace
 
 void expect_result(const std::shared_ptr<Guarded>& guarded, const format::Collective& record,
                    const progress::Position& end) {
-  enqueue({guarded, record.seq, 0, end});
+  if (!loader::if_memory_allows([&] { enqueue({guarded, record.seq, 0, end}); })) retire(guarded->member.lease);
 }
 
-void hold_until(std::shared_ptr<Lease> lease, const progress::Position& end) {
-  if (lease != nullptr) enqueue({std::make_shared<Guarded>(Member{.lease = std::move(lease)}, 0), 0, 0, end});
+void hold_until(const std::shared_ptr<Lease>& lease, const progress::Position& end) {
+  const auto hold = [&] { enqueue({std::make_shared<Guarded>(Member{.lease = lease}, 0), 0, 0, end}); };
+  if (lease != nullptr && !loader::if_memory_allows(hold)) retire(lease);
 }
 
 void collect_results() {
@@ -142,14 +161,7 @@ void collect_results() {
   std::vector<Found> found;
   {
     const std::lock_guard lock(queues.mutex);
-    const format::Nanos now = safe::now();
-    for (auto& [stream, queue] : queues.by_stream) {
-      for (; !queue.empty() && has_finished(queue.front()); queue.pop_front()) {
-        auto* record = journal::find<format::Collective>(queue.front().seq);
-        read_answer(queue.front(), record, found);
-        if (record != nullptr) safe::store(record->checked, now);
-      }
-    }
+    for (auto& [stream, queue] : queues.by_stream) read_finished(queue, found);
     std::erase_if(queues.by_stream, [](const auto& entry) { return entry.second.empty(); });
   }
   for (const Found& each : found) report_breach(each.operation, each.context, each.breach);

@@ -22,8 +22,8 @@ struct Guarded {
 void expect_result(const std::shared_ptr<Guarded>& guarded, const format::Collective& record,
                    const progress::Position& end);
 
-// Keeps a discarded operation's memory from reuse until its opening kernel has run.
-void hold_until(std::shared_ptr<Lease> lease, const progress::Position& end);
+// Keeps an unchecked operation's memory from reuse until its kernels have run.
+void hold_until(const std::shared_ptr<Lease>& lease, const progress::Position& end);
 
 // Reads only the shim's own pages, so it works after a fault too.
 void collect_results();

@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "loader/driver.h"
+#include "loader/heap.h"
 #include "options/options.h"
 #include "progress/lifetime.h"
+#include "safe/system.h"
 
 namespace ncclguard::guard {
 namespace {
@@ -14,6 +16,7 @@ using loader::driver;
 constexpr uint64_t kPoolBytes = uint64_t{65} << 20;  // room for 64 MiB and its bands
 constexpr size_t kMaxPools = 8;
 constexpr uint64_t kAlignment = 512;
+constexpr uint64_t kCopyPatience = safe::kSecond;
 
 struct Pool {
   uint32_t context_id;
@@ -64,6 +67,31 @@ uint64_t find_room(const Member& member, const progress::Target& target, uint64_
   return pool->base + start;
 }
 
+bool fill_bands(const Member& member) {
+  const Staging& staging = member.staging;
+  const auto fill = [&](uint64_t band) {
+    return driver().cuMemsetD8Async(band, kPattern, kBandBytes, member.stream) == CUDA_SUCCESS;
+  };
+  return fill(staging.copy - kBandBytes) && fill(staging.copy + staging.original.bytes);
+}
+
+void unstage(Member& member) {
+  leave_staging(member);
+  member.staging = {};
+  member.skip(format::Skip::kNotStaged);
+}
+
+// Once NCCL has the staging buffer's address, the job's data has no other way. So a driver that is short of memory is
+// given time.
+bool copy(uint64_t to, uint64_t from, uint64_t bytes, const Member& member) {
+  const uint64_t deadline = safe::deadline_in(member.redirected ? kCopyPatience : 0);
+  for (;;) {
+    const CUresult result = driver().cuMemcpyDtoDAsync(to, from, bytes, member.stream);
+    if (result != CUDA_ERROR_OUT_OF_MEMORY || safe::time_until(deadline) == 0) return result == CUDA_SUCCESS;
+    safe::sleep_until(safe::deadline_in(safe::kMillisecond));
+  }
+}
+
 }  // namespace
 
 void reserve_staging(const collective::Communicator& communicator) {
@@ -78,14 +106,14 @@ void reserve_staging(const collective::Communicator& communicator) {
       spare->communicator = communicator.serial;
       return;
     }
-    if (pools.all.size() >= kMaxPools) return;
+    if (pools.all.size() >= kMaxPools || !loader::if_memory_allows([&] { pools.all.reserve(kMaxPools); })) return;
   }
   const loader::RelaxedCapture relaxed;
   const loader::CurrentContext current(context->handle);
   CUdeviceptr base = 0;
   if (driver().cuMemAlloc(&base, kPoolBytes) != CUDA_SUCCESS) return;
   const std::lock_guard lock(pools.mutex);
-  pools.all.push_back({context->id(), base, communicator.serial});
+  loader::if_memory_allows([&] { pools.all.push_back({context->id(), base, communicator.serial}); });
 }
 
 void release_staging(const collective::Communicator& communicator) {
@@ -103,31 +131,30 @@ void place_in_staging(Member& member, const progress::Target& target) {
   const bool eligible = target.stream != nullptr && station_of(*target.context) != nullptr &&
                         (!member.buffers.in_place || member.input_memory) && !uses_registered_memory(member);
   member.staging = {original, eligible ? find_room(member, target, original.bytes) : 0};
-  if (!member.staging) member.skip(format::Skip::kNotStaged);
+  if (!member.staging || !fill_bands(member)) unstage(member);
 }
 
 // The output is copied in as well, so that bytes which NCCL leaves alone keep their value.
-void copy_into_staging(const Member& member) {
+bool copy_into_staging(Member& member) {
   const Staging& staging = member.staging;
-  if (!staging) return;
-  driver().cuMemsetD8Async(staging.copy - kBandBytes, kPattern, kBandBytes, member.stream);
-  driver().cuMemsetD8Async(staging.copy + staging.original.bytes, kPattern, kBandBytes, member.stream);
-  driver().cuMemcpyDtoDAsync(staging.copy, staging.original.address, staging.original.bytes, member.stream);
+  if (!staging || copy(staging.copy, staging.original.address, staging.original.bytes, member)) return true;
+  if (member.redirected) return false;
+  unstage(member);
+  return true;
 }
 
-void copy_out_of_staging(const Member& member) {
-  if (!member.staging) return;
+bool copy_out_of_staging(const Member& member) {
   const Range& output = member.buffers.output;
-  driver().cuMemcpyDtoDAsync(output.address, member.staging.moved(output.address), output.bytes, member.stream);
+  return !member.staging || copy(output.address, member.staging.moved(output.address), output.bytes, member);
 }
 
-void leave_staging(const Member& member, const progress::Position& end) {
+void leave_staging(const Member& member) {
   if (!member.staging) return;
   auto& pools = progress::for_process<Pools>();
   const std::lock_guard lock(pools.mutex);
   for (Pool& pool : pools.all) {
     if (member.staging.copy - pool.base >= kPoolBytes) continue;
-    if (end) pool.last_use = end;
+    pool.last_use = member.end ? member.end : progress::next_on(pool.last_use.stream);
     if (--pool.members == 0) pool.used = 0;
   }
 }

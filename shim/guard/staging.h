@@ -11,13 +11,17 @@ namespace ncclguard::guard {
 void reserve_staging(const collective::Communicator& communicator);
 void release_staging(const collective::Communicator& communicator);
 
-// At the call: finds room, or says why not. Nothing is enqueued yet, since the job may still write the input.
+// At the call: finds room and fills its bands, or says why not. Nothing is copied yet, since the job may still write
+// the input.
 void place_in_staging(Member& member, const progress::Target& target);
 
-void copy_into_staging(const Member& member);
-void copy_out_of_staging(const Member& member);
+// False where the driver refused the copy, and the job's data is lost. A member that is not yet redirected goes
+// without staging instead.
+[[nodiscard]] bool copy_into_staging(Member& member);
+[[nodiscard]] bool copy_out_of_staging(const Member& member);
 
-// The member's room is free for its own stream at once, and for others when `end` has finished.
-void leave_staging(const Member& member, const progress::Position& end);
+// The member's room is free for its own stream at once. For others it is free once the member's end has finished, or
+// else the stream's next operation.
+void leave_staging(const Member& member);
 
 }  // namespace ncclguard::guard

@@ -1,10 +1,15 @@
 #include "guard/station.h"
 
+#include <algorithm>
 #include <array>
 #include <numeric>
+#include <span>
 
 #include "loader/driver.h"
+#include "loader/heap.h"
+#include "loader/no_cancellation.h"
 #include "options/options.h"
+#include "progress/graphs.h"
 #include "progress/lifetime.h"
 
 extern "C" const char ncclguard_kernels_image[];
@@ -27,7 +32,7 @@ Lease::Lease(Station& from, uint32_t slot_index, uint32_t owner_id, bool in_grap
 
 Lease::~Lease() {
   const std::lock_guard lock(station.mutex_);
-  if (answer() == nullptr) return;
+  if (retired || answer() == nullptr) return;
   safe::store(station.answers_.host<Answer>()[slot].owner, 0);
   station.free_.push_back(slot);
   if (captured) --station.captured_;
@@ -38,15 +43,40 @@ const Answer* Lease::answer() const {
   return safe::load(answer.owner) == owner ? &answer : nullptr;
 }
 
-std::unique_ptr<Lease> Station::lease(bool captured) {
+std::shared_ptr<Lease> Station::lease(bool captured) {
   const std::lock_guard lock(mutex_);
   if (free_.empty() || (captured && captured_ == kCapturedSlots)) return nullptr;
-  const uint32_t slot = free_.back();
+  if (++last_owner_ == 0) ++last_owner_;
+  std::shared_ptr<Lease> made;
+  const auto make = [&] { made = std::make_shared<Lease>(*this, free_.back(), last_owner_, captured); };
+  if (!loader::if_memory_allows(make)) return nullptr;
   free_.pop_back();
   if (captured) ++captured_;
-  if (++last_owner_ == 0) ++last_owner_;
-  answers_.host<Answer>()[slot] = {.owner = last_owner_};
-  return std::make_unique<Lease>(*this, slot, last_owner_, captured);
+  answers_.host<Answer>()[made->slot] = {.owner = last_owner_};
+  return made;
+}
+
+bool Station::yield_memory(size_t wanted) {
+  constexpr size_t kRounding = 2 << 20;
+  const size_t held = kSlots * (sizeof(Scratch) + (sweeps_ != nullptr ? sizeof(Sweeps) : 0)) + kRounding;
+  if (progress::any_capture_open()) return false;
+  const loader::RelaxedCapture relaxed;
+  size_t available = 0;
+  size_t total = 0;
+  if (loader::driver().cuMemGetInfo(&available, &total) != CUDA_SUCCESS) return false;
+  if (std::max(available, wanted) - std::min(available, wanted) > held) return false;
+  {
+    const std::lock_guard lock(mutex_);
+    if (free_.size() + captured_ != kSlots) return false;
+    free_.clear();
+    // The kernels in graphs look at this word before they touch the memory.
+    for (Answer& answer : std::span(answers_.host<Answer>(), kSlots)) safe::store(answer.owner, 0);
+  }
+  // A free waits for the kernels that are running.
+  loader::driver().cuMemFree(reinterpret_cast<CUdeviceptr>(scratch_));
+  if (sweeps_ != nullptr) loader::driver().cuMemFree(reinterpret_cast<CUdeviceptr>(sweeps_));
+  options::warn("the job needs the guard kernels' GPU memory; collectives now get the extent check alone");
+  return true;
 }
 
 ProbeArguments Station::arguments() const {
@@ -61,12 +91,13 @@ const uint32_t* Station::owner_word(const Lease& lease) const {
 }
 
 bool Station::load(progress::Context& context) {
+  const loader::NoCancellation no_cancellation;
   const loader::RelaxedCapture relaxed;
   const loader::CurrentContext current(context.handle);
   const std::lock_guard lock(mutex_);
   context_ = &context;
   captured_ = 0;
-  free_.resize(kSlots);
+  if (!loader::if_memory_allows([&] { free_.resize(kSlots); })) return false;
   std::iota(free_.begin(), free_.end(), 0);
   if (!answers_.pin(kSlots * sizeof(Answer))) return false;
   scratch_ = reinterpret_cast<Scratch*>(progress::allocate_zeroed(kSlots * sizeof(Scratch), context.own_stream));

@@ -29,16 +29,21 @@ class Lease {
   const uint32_t slot;
   const uint32_t owner;
   const bool captured;
+  bool retired = false;  // its slot is never given back
 };
 
 class Station {
  public:
   // Null when every slot is taken. Captured operations keep theirs as long as their graph lives, so they get only some.
-  std::unique_ptr<Lease> lease(bool captured);
+  std::shared_ptr<Lease> lease(bool captured);
 
   [[nodiscard]] ProbeArguments arguments() const;
   [[nodiscard]] Sweeps* sweeps(const Lease& lease) const { return sweeps_ + lease.slot; }
   [[nodiscard]] const uint32_t* owner_word(const Lease& lease) const;
+
+  // The job was refused that many bytes in this context, which is current. If the station's memory can make the
+  // difference and no operation is in flight, it is freed for good. Returns whether it was.
+  bool yield_memory(size_t wanted);
 
   CUfunction open = nullptr;
   CUfunction close = nullptr;

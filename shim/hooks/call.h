@@ -10,7 +10,7 @@
 namespace ncclguard::hooks {
 
 // A handler takes this and the call's arguments. It forwards with `call()`, and changes what is forwarded by
-// assigning to the arguments that it takes by reference.
+// assigning to the arguments that it takes by reference. Between that and `call()` nothing may need the heap.
 class Call {
  public:
   struct Function {
@@ -28,13 +28,17 @@ class Call {
   Call& operator=(const Call&) = delete;
 
   // The job finds errno as the real function left it.
-  ~Call() { errno_ = saved_errno_; }
+  ~Call() {
+    if (!is_under_way()) errno_ = saved_errno_;
+  }
 
   int operator()() {
     errno_ = saved_errno_;
+    state_ = State::kUnderWay;
     result_ = invoke_(closure_);
+    state_ = State::kReturned;
     saved_errno_ = errno_;
-    return *result_;
+    return result_;
   }
 
   [[nodiscard]] const char* name() const { return function_.name; }
@@ -43,13 +47,19 @@ class Call {
   [[nodiscard]] const void* caller() const { return caller_; }
 
   // The real function's answer, once it has been called.
-  [[nodiscard]] std::optional<int> result() const { return result_; }
+  [[nodiscard]] std::optional<int> result() const {
+    return state_ == State::kReturned ? std::optional(result_) : std::nullopt;
+  }
+  // Seen from a handler, this means that the real function threw or was cancelled.
+  [[nodiscard]] bool is_under_way() const { return state_ == State::kUnderWay; }
   [[nodiscard]] format::Text text() const {
     if (function_.text == 0) function_.text = journal::intern(function_.name);
     return function_.text;
   }
 
  private:
+  enum class State : uint8_t { kNotMade, kUnderWay, kReturned };
+
   Function& function_;
   const void* real_;
   const void* caller_;
@@ -57,7 +67,8 @@ class Call {
   int (*invoke_)(void*);
   int& errno_ = errno;  // finding it costs a call into the C library
   int saved_errno_ = errno_;
-  std::optional<int> result_;
+  int result_ = 0;
+  State state_ = State::kNotMade;
 };
 
 }  // namespace ncclguard::hooks

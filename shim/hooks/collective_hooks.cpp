@@ -6,17 +6,26 @@
 #include "guard/batch.h"
 #include "guard/groups.h"
 #include "hooks/gate.h"
+#include "loader/heap.h"
+#include "progress/rollback.h"
 
 namespace ncclguard::hooks {
 namespace {
 
-ncclResult_t launch_batch(NcclCall& call, std::vector<guard::Member> members, uint32_t communicator) {
-  guard::Batch batch(std::move(members));
-  const format::Collective* first = batch.first();
-  const ncclResult_t result =
-      first != nullptr ? call.forward(first->communicator, first->seq) : call.forward(communicator);
-  batch.finish(result);
-  return result;
+ncclResult_t launch(NcclCall& call, guard::Batch& batch, uint32_t communicator = 0) {
+  const guard::Member* first = batch.first();
+  return batch.finish(first != nullptr ? call.forward(first->record.communicator, first->record.seq)
+                                       : call.forward(communicator));
+}
+
+void redirect(guard::Member& member, const void** input, void** output) {
+  if (!member.staging) return;
+  const auto moved = [&](const void* buffer) {
+    return reinterpret_cast<void*>(member.staging.moved(reinterpret_cast<uint64_t>(buffer)));
+  };
+  if (member.buffers.in_place || *input == *output) *input = moved(*input);
+  *output = moved(*output);
+  member.redirected = true;
 }
 
 // Returns whether the outermost group has ended.
@@ -24,26 +33,29 @@ bool leave(guard::Group& group) { return group.open() && --group.depth == 0; }
 
 }  // namespace
 
-int communicate(Call& call, collective::Request request, const void** input, void** output) {
+int communicate(Call& call, const collective::Request& request, const void** input, void** output) {
   NcclCall nccl(call);
   const auto communicator = collective::ready_communicator(static_cast<ncclComm_t>(request.communicator), nccl.library);
   if (communicator == nullptr || !(g_watching_gpu || start_watching_gpu()))
     return nccl.forward(serial_of(communicator));
 
-  std::vector<guard::Member> members;
-  guard::Member& member = members.emplace_back(guard::admit(request, communicator, nccl.site));
-  if (member.staging) {
-    *input = request.input;
-    *output = const_cast<void*>(request.output);
+  // An operation that was admitted must reach its batch, so all that needs the heap comes first.
+  guard::Group& group = guard::this_group();
+  if (group.open()) loader::reserve_one_more(group.members);
+  std::vector<guard::Member> members(1);
+  guard::Member& member = members[0] = guard::admit(request, communicator, nccl.site);
+  if (!guard::is_deferred(member)) {
+    guard::Batch batch(std::move(members));
+    redirect(*batch.first(), input, output);
+    return launch(nccl, batch);
   }
-  if (!guard::is_deferred(member)) return launch_batch(nccl, std::move(members), 0);
 
+  progress::Rollback refused([&] { guard::discard(member); });
+  redirect(member, input, output);
   const ncclResult_t result = nccl.forward(communicator->serial, member.record.seq);
-  if (collective::is_error(result)) {
-    guard::discard(members);
-  } else {
-    guard::this_group().members.push_back(std::move(member));
-  }
+  if (collective::is_error(result)) return result;
+  refused.dismiss();
+  group.members.push_back(std::move(member));
   return result;
 }
 
@@ -53,14 +65,16 @@ int start_group(Call& call) {
   return result;
 }
 
+// The group is left first: NcclCall needs the heap for a copy of NCCL that is new, and so has no members yet.
 int end_group(Call& call) {
-  NcclCall nccl(call);
   guard::Group& group = guard::this_group();
-  if (!leave(group)) return nccl.forward();
+  const bool outermost = leave(group);
+  NcclCall nccl(call);
+  if (!outermost) return nccl.forward();
 
   const auto created = std::exchange(group.created, {});
-  const ncclResult_t result =
-      launch_batch(nccl, std::exchange(group.members, {}), created.empty() ? 0 : created[0].first->serial);
+  guard::Batch batch(std::exchange(group.members, {}));
+  const ncclResult_t result = launch(nccl, batch, created.empty() ? 0 : created[0].first->serial);
   for (const auto& [communicator, out] : created) collective::grouped_creation_ended(communicator, out, result);
   return result;
 }

@@ -6,7 +6,7 @@
 namespace ncclguard::hooks {
 
 // `input` and `output` are the call's own arguments, which strict mode may point at a staging buffer.
-int communicate(Call& call, collective::Request request, const void** input, void** output);
+int communicate(Call& call, const collective::Request& request, const void** input, void** output);
 
 inline int all_reduce(Call& call, const void*& input, void*& output, size_t count, int type, int reduction,
                       ncclComm_t comm, CUstream stream, const collective::CollectiveConfig* config = nullptr) {

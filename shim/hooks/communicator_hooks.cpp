@@ -94,7 +94,9 @@ int abort_communicator(Call& call, ncclComm_t handle) {
   if (handle == nullptr || !incident::sticky_error_seen()) return nccl.forward(serial_of(communicator));
 
   const progress::BlockingCall inside(call.text(), nccl.site, serial_of(communicator));
-  if (!collective::abort_in_bounded_time(nccl.library, handle)) set_state(communicator, CommunicatorState::kLeaked);
+  const collective::AbortOutcome outcome = collective::abort_in_bounded_time(nccl.library, handle);
+  if (outcome == collective::AbortOutcome::kNotStarted) return nccl.forward(serial_of(communicator));
+  if (outcome == collective::AbortOutcome::kTimedOut) set_state(communicator, CommunicatorState::kLeaked);
   return ncclSuccess;
 }
 

@@ -8,6 +8,8 @@
 #include "hooks/communicator_hooks.h"
 #include "hooks/gate.h"
 #include "hooks/unwatched.h"
+#include "loader/heap.h"
+#include "progress/rollback.h"
 
 namespace ncclguard::hooks {
 namespace {
@@ -36,19 +38,26 @@ void finish(const CommunicatorRef& communicator, const ncclComm_t* out, ncclResu
   guard::Group& group = guard::this_group();
   collective::creation_returned(communicator, out, result, group.open());
   if (collective::is_error(result)) return;
-  if (group.open()) group.created.emplace_back(communicator, out);
+  if (group.open()) loader::if_memory_allows([&] { group.created.emplace_back(communicator, out); });
   if (progress::Context* context = communicator->context) guard::prepare_station(*context);
   if (communicator->blocking) guard::reserve_staging(*communicator);
+}
+
+// The shim has lost sight of it, and a record that stayed as joining would look like a hang.
+void close_record(const CommunicatorRef& communicator) {
+  communicator->set_state(format::CommunicatorState::kDestroyed);
 }
 
 int create(NcclCall& call, const format::Communicator& record, const ncclComm_t* out, const ncclConfig_t* config,
            const CommunicatorRef& parent = nullptr) {
   const CommunicatorRef communicator =
       begin(call, record, config, parent, parent != nullptr ? parent->context.load() : current_context());
+  progress::Rollback lost([&] { close_record(communicator); });
   const ncclResult_t result = call.forward(communicator->serial);
   // NCCL's call may have been the process's first use of the GPU.
   if (communicator->context == nullptr) communicator->set_context(current_context());
   finish(communicator, out, result);
+  lost.dismiss();
   return result;
 }
 
@@ -71,10 +80,13 @@ int join_all(Call& call, const ncclComm_t* out, int size, const int* devices) {
   format::Communicator record{
       .id = collective::id_for_local_ranks(), .size = size, .origin = CommunicatorOrigin::kInitAll};
   std::vector<CommunicatorRef> ranks;
+  ranks.reserve(size);
+  int rank = 0;
+  progress::Rollback lost([&] { std::for_each(ranks.begin() + rank, ranks.end(), close_record); });
   for (; record.rank < size; ++record.rank) ranks.push_back(begin(nccl, record, nullptr, nullptr, nullptr));
 
   const ncclResult_t result = nccl.forward(ranks[0]->serial);
-  for (int rank = 0; rank < size; ++rank) {
+  for (; rank < size; ++rank) {
     if (start_watching_gpu())
       ranks[rank]->set_context(progress::primary_context(devices != nullptr ? devices[rank] : rank));
     finish(ranks[rank], out + rank, result);

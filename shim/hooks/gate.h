@@ -3,7 +3,6 @@
 
 #include <atomic>
 
-#include "hooks/call.h"
 #include "incident/incident.h"
 #include "progress/allocations.h"
 
@@ -23,13 +22,6 @@ bool start();
 bool start_watching_gpu();
 
 void warn_of_heap();
-
-// The heap ran out inside a handler. The job gets the real function's answer all the same.
-inline int finish_without_memory(Call& call) {
-  warn_of_heap();
-  const std::optional<int> result = call.result();
-  return result ? *result : call();
-}
 
 // Calls that a library makes to itself, or that come back through another preload, are forwarded untouched.
 template <Gate Kind>

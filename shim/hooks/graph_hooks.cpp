@@ -1,6 +1,7 @@
 #include "hooks/graph_hooks.h"
 
 #include "callsite/callsite.h"
+#include "progress/rollback.h"
 
 namespace ncclguard::hooks {
 
@@ -32,7 +33,9 @@ int replay(Call& call, CUgraphExec executable, CUstream stream) {
   if (graph == nullptr) return submit(call, target, record);
 
   record.replay = {graph->id(), graph->begin_replay()};
+  progress::Rollback unwound([&] { graph->end_replay(false, {}); });
   const int result = submit(call, target, record);
+  unwound.dismiss();
   graph->end_replay(result == CUDA_SUCCESS, {target.stream, record.stream, record.ordinal});
   return result;
 }

@@ -6,6 +6,7 @@
 #include "callsite/callsite.h"
 #include "hooks/checked.h"
 #include "hooks/nccl_call.h"
+#include "loader/heap.h"
 #include "progress/allocations.h"
 #include "progress/events.h"
 #include "progress/kernels.h"
@@ -71,7 +72,8 @@ constinit format::Launch g_blank_kernel_launch{.kind = format::LaunchKind::kKern
   if (!progress::t_in_nccl) target.capture->before_kernel(target.handle);
   const int result = submit(call, target, record);
   if (result == CUDA_SUCCESS) {
-    target.capture->node_uses(target.handle, progress::argument_words(kernel, parameters, extra));
+    loader::if_memory_allows(
+        [&] { target.capture->node_uses(target.handle, progress::argument_words(kernel, parameters, extra)); });
   }
   return result;
 }

@@ -2,12 +2,14 @@
 
 #include "callsite/callsite.h"
 #include "guard/red_zones.h"
+#include "guard/station.h"
 #include "hooks/checked.h"
 #include "loader/driver.h"
 #include "loader/nccl_library.h"
 #include "progress/allocations.h"
 #include "progress/blocking_call.h"
 #include "progress/poller.h"
+#include "progress/rollback.h"
 
 namespace ncclguard::hooks {
 namespace {
@@ -16,6 +18,17 @@ using progress::AllocationKind;
 
 // NCCL's runtime is linked into it, so its own threads' calls come straight from its code.
 bool for_nccl(const Call& call) { return progress::t_in_nccl || loader::in_nccl(call.caller()); }
+
+// A refused allocation has no effect, so it can be made again once the shim has given its own memory back.
+int make_allocation(Call& call, size_t bytes) {
+  const int result = call();
+  if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
+  const progress::Context* context = progress::current_context();
+  guard::Station* station = context != nullptr ? guard::station_of(*context) : nullptr;
+  if (station == nullptr) return result;
+  progress::report_progress();
+  return station->yield_memory(bytes) ? call() : result;
+}
 
 int allocation_result(const Call& call, int result, size_t bytes) {
   if (result == CUDA_ERROR_OUT_OF_MEMORY) progress::allocation_failed(bytes, result, for_nccl(call));
@@ -45,7 +58,9 @@ void hide_red_zone(size_t* bytes, CUdeviceptr address) {
 
 int free_with_zone(Call& call, CUdeviceptr base) {
   guard::before_free(base);
+  progress::Rollback unwound([&] { guard::after_free(base, false); });
   const int result = call();
+  unwound.dismiss();
   // Damage to the zone counts only while the zone is known.
   progress::report_progress();
   guard::after_free(base, result == CUDA_SUCCESS);
@@ -57,29 +72,29 @@ int free_with_zone(Call& call, CUdeviceptr base) {
 int allocate(Call& call, const CUdeviceptr* base, size_t& bytes) {
   const progress::Context* context = progress::current_context();
   const size_t requested = bytes;
-  const uint32_t zone = for_nccl(call) ? 0 : guard::red_zone_bytes(context, requested);
-  bytes += zone;
-  const int result = call();
+  guard::PlannedZone zone(for_nccl(call) ? nullptr : context, requested);
+  bytes += zone.bytes();
+  const int result = make_allocation(call, bytes);
   if (result == CUDA_SUCCESS) {
     note(call, *base, requested, AllocationKind::kPlain);
-    if (zone != 0) guard::add_red_zone(*context, *base, requested, zone);
+    zone.add(*base);
   }
   return allocation_result(call, result, requested);
 }
 
 int allocate_pitched(Call& call, const CUdeviceptr* base, const size_t* pitch, size_t width, size_t height, unsigned) {
-  const int result = call();
+  const int result = make_allocation(call, width * height);
   if (result == CUDA_SUCCESS) note(call, *base, *pitch * height, AllocationKind::kPlain);
   return allocation_result(call, result, width * height);
 }
 
 int pooled_allocation(Call& call, const CUdeviceptr* base, size_t bytes) {
-  const int result = call();
+  const int result = make_allocation(call, bytes);
   if (result == CUDA_SUCCESS) note(call, *base, bytes, AllocationKind::kPooled);
   return allocation_result(call, result, bytes);
 }
 
-int other_allocation(Call& call, size_t bytes) { return allocation_result(call, call(), bytes); }
+int other_allocation(Call& call, size_t bytes) { return allocation_result(call, make_allocation(call, bytes), bytes); }
 
 int map(Call& call, CUdeviceptr base, size_t bytes, size_t, CUmemGenericAllocationHandle, unsigned long long) {
   const int result = call();

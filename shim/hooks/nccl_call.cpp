@@ -6,10 +6,17 @@
 #include "safe/system.h"
 
 namespace ncclguard::hooks {
+namespace {
 
-NcclCall::NcclCall(Call& call) : library(loader::nccl_library(call.real())), site(callsite::here(0)), call_(call) {
+// NCCL has been seen even if there is no memory to describe it.
+const loader::NcclLibrary& library_of(const Call& call) {
   if (!g_nccl_seen) g_nccl_seen = true;
+  return loader::nccl_library(call.real());
 }
+
+}  // namespace
+
+NcclCall::NcclCall(Call& call) : library(library_of(call)), site(callsite::here(0)), call_(call) {}
 
 ncclResult_t NcclCall::forward(uint32_t communicator, uint64_t collective) {
   const format::Nanos began = safe::now();

@@ -5,6 +5,7 @@
 #include "callsite/callsite.h"
 #include "guard/red_zones.h"
 #include "hooks/checked.h"
+#include "loader/heap.h"
 
 namespace ncclguard::hooks {
 
@@ -23,7 +24,9 @@ int transfer(Call& call, format::LaunchKind kind, const format::Transfer& bytes,
                         .transfer = bytes};
   const int result = submit(call, target, record);
   if (result == CUDA_SUCCESS && target.capture != nullptr) {
-    target.capture->node_uses(target.handle, std::array{bytes.destination, bytes.source});
+    loader::if_memory_allows([&] {
+      target.capture->node_uses(target.handle, std::array{bytes.destination, bytes.source});
+    });
   }
   return result;
 }

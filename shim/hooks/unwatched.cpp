@@ -7,7 +7,6 @@
 #include <atomic>
 
 #include "callsite/libraries.h"
-#include "hooks/gate.h"
 #include "incident/incident.h"
 #include "incident/objects.h"
 #include "loader/lookup.h"
@@ -117,11 +116,7 @@ bool is_unknown_work(std::string_view symbol) {
 
 void note_if_real(const char* symbol) {
   const safe::KeepErrno keep_errno;
-  try {
-    if (symbol[0] == 'n' ? is_nccls_own(symbol) : is_drivers_own(symbol)) note_unwatched(symbol);
-  } catch (const std::bad_alloc&) {
-    warn_of_heap();
-  }
+  if (symbol[0] == 'n' ? is_nccls_own(symbol) : is_drivers_own(symbol)) note_unwatched(symbol);
 }
 
 void note_unwatched_imports() {

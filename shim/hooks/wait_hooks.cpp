@@ -5,6 +5,7 @@
 #include "callsite/callsite.h"
 #include "hooks/checked.h"
 #include "loader/driver.h"
+#include "loader/heap.h"
 #include "progress/blocking_call.h"
 #include "progress/events.h"
 #include "progress/poller.h"
@@ -78,7 +79,8 @@ int synchronize_context(Call& call, CUcontext handle) {
   std::vector<Position> ends;
   for (progress::Stream* stream : progress::all_streams()) {
     if (context == nullptr || stream->context != context) continue;
-    if (const Position end = progress::end_of(stream); end && !end.finished()) ends.push_back(end);
+    const Position end = progress::end_of(stream);
+    if (end && !end.finished()) loader::if_memory_allows([&] { ends.push_back(end); });
   }
   return blocking(call, [&] {
     const int result = call();

@@ -6,9 +6,11 @@
 #include <span>
 #include <utility>
 
+#include "collective/communicators.h"
 #include "hooks/call.h"
 #include "hooks/gate.h"
 #include "loader/binding.h"
+#include "loader/heap.h"
 
 namespace ncclguard::hooks {
 
@@ -25,6 +27,15 @@ struct Hook {
 
 std::span<const Hook> cuda_hooks();
 std::span<const Hook> nccl_hooks();
+
+// The heap ran out inside a handler. The job gets the real function's answer all the same.
+inline int finish_without_memory(Call& call) {
+  loader::warn_of_heap();
+  // Handlers deal with any loss but that of a collective, a communicator or a graph.
+  if (incident::armed()) collective::stop_comparing_ranks();
+  const std::optional<int> result = call.result();
+  return result ? *result : call();
+}
 
 template <class Row, class Function = typename Row::Function>
 class Wrapper;
@@ -56,8 +67,9 @@ class Wrapper<Row, Result (*)(Arguments...)> {
     try {
       return static_cast<Result>(Row::handle(call, arguments...));
     } catch (const std::bad_alloc&) {
-      return static_cast<Result>(finish_without_memory(call));
+      if (call.is_under_way()) throw;  // the real function's own
     }
+    return static_cast<Result>(finish_without_memory(call));
   }
 
   template <size_t Index>

@@ -2,10 +2,10 @@
 
 #include <atomic>
 #include <mutex>
-#include <string>
 
 #include "loader/lookup.h"
 #include "options/options.h"
+#include "safe/writer.h"
 
 namespace ncclguard::loader {
 namespace {
@@ -50,7 +50,9 @@ void look_for_driver() {
   if (g_state.load() != State::kUnseen) return;
   g_driver = table;
   g_state.store(missing == nullptr ? State::kUsable : State::kTooOld, std::memory_order_release);
-  if (missing != nullptr) options::warn(std::string("the CUDA driver lacks ") + missing + "; GPU work is not watched");
+  if (missing == nullptr) return;
+  safe::Buffer<128> message;
+  options::warn((message << "the CUDA driver lacks " << missing << "; GPU work is not watched").view());
 }
 
 }  // namespace

@@ -28,7 +28,9 @@ namespace ncclguard::loader {
   X(cuGraphNodeGetType)           \
   X(cuLaunchKernelEx)             \
   X(cuMemAlloc)                   \
+  X(cuMemFree)                    \
   X(cuMemGetAddressRange)         \
+  X(cuMemGetInfo)                 \
   X(cuMemHostGetDevicePointer)    \
   X(cuMemHostRegister)            \
   X(cuMemcpyDtoDAsync)            \

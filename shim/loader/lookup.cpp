@@ -5,12 +5,12 @@
 
 #include <algorithm>
 #include <atomic>
-#include <string>
+#include <climits>
 #include <string_view>
-#include <vector>
 
 #include "safe/files.h"
 #include "safe/uninstrumented.h"
+#include "safe/writer.h"
 
 // The linker defines these around the shim's own image.
 extern "C" const char __ehdr_start[] __attribute__((visibility("hidden")));
@@ -51,20 +51,25 @@ void* symbol_of_object(const char* path, const char* name) {
   return in_shim(found) ? nullptr : found;
 }
 
+// dlopen must not run inside dl_iterate_phdr: the two take the loader's locks in opposite orders. So each walk brings
+// back one path, and needs no heap.
 void* symbol_of_family(const char* name, const char* family) {
-  // dlopen must not run inside dl_iterate_phdr: the two take the loader's locks in opposite orders.
-  std::vector<std::string> paths;
-  dl_iterate_phdr(
-      [](dl_phdr_info* object, size_t, void* out) {
-        static_cast<std::vector<std::string>*>(out)->emplace_back(object->dlpi_name);
-        return 0;
-      },
-      &paths);
-  for (const std::string& path : paths) {
-    if (!of_family(path, family)) continue;
-    if (void* found = symbol_of_object(path.c_str(), name)) return found;
+  struct Search {
+    const char* family;
+    size_t to_skip;
+    safe::Buffer<PATH_MAX> path{};
+  };
+  const auto visit = [](dl_phdr_info* object, size_t, void* state) {
+    auto& search = *static_cast<Search*>(state);
+    if (!of_family(object->dlpi_name, search.family) || search.to_skip-- != 0) return 0;
+    search.path << object->dlpi_name;
+    return 1;
+  };
+  for (size_t tried = 0;; ++tried) {
+    Search search{family, tried};
+    if (dl_iterate_phdr(visit, &search) == 0) return nullptr;
+    if (void* found = symbol_of_object(search.path.c_str(), name)) return found;
   }
-  return nullptr;
 }
 
 // The address is about to be cached, so its library must outlive any dlclose.

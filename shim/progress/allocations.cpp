@@ -6,6 +6,7 @@
 
 #include "callsite/callsite.h"
 #include "journal/journal.h"
+#include "loader/heap.h"
 #include "progress/graphs.h"
 #include "progress/lifetime.h"
 #include "safe/system.h"
@@ -28,11 +29,9 @@ struct Table {
   }
 
   // Whatever overlaps a new allocation was freed unseen, as a destroyed pool's memory is.
-  void insert(Release::Entry entry) {
-    const Allocation allocation = entry.allocation;
+  void clear(const Allocation& allocation) {
     if (const auto stale = holding(allocation.base); stale != by_base.end()) by_base.erase(stale);
     by_base.erase(by_base.lower_bound(allocation.base), by_base.lower_bound(allocation.end()));
-    by_base.emplace(allocation.base, std::move(entry));
   }
 };
 
@@ -52,7 +51,8 @@ void allocated(const Allocation& allocation) {
   if (allocation.bytes == 0) return;
   auto& table = for_process<Table>();
   const std::lock_guard lock(table.mutex);
-  table.insert({allocation});
+  table.clear(allocation);
+  loader::if_memory_allows([&] { table.by_base.emplace(allocation.base, Release::Entry{allocation}); });
 }
 
 void allocation_failed(uint64_t bytes, int code, bool for_nccl) {
@@ -113,26 +113,25 @@ Release::Release(uint64_t address, uint64_t bytes) : record_(memory_record(addre
   auto& table = for_process<Table>();
   const std::lock_guard lock(table.mutex);
   auto place = table.by_base.lower_bound(address);
-  while (place != table.by_base.end() && place->first - address < bytes) {
-    entries_.push_back(std::move(place->second));
-    place = table.by_base.erase(place);
-  }
+  while (place != table.by_base.end() && place->first - address < bytes)
+    entries_.insert(table.by_base.extract(place++));
 }
 
 Release::~Release() {
   if (entries_.empty()) return;
   auto& table = for_process<Table>();
   const std::lock_guard lock(table.mutex);
-  for (Entry& entry : entries_) table.insert(std::move(entry));
+  for (const auto& [base, entry] : entries_) table.clear(entry.allocation);
+  table.by_base.merge(entries_);
 }
 
 void Release::confirm(format::MemoryEvent event) {
   if (entries_.empty()) return;
   record_.event = event;
-  record_.bytes = entries_.back().allocation.end() - record_.address;
-  record_.allocated_at = entries_.front().allocation.site;
+  record_.bytes = entries_.rbegin()->second.allocation.end() - record_.address;
+  record_.allocated_at = entries_.begin()->second.allocation.site;
   journal::append(record_);
-  for (const Entry& entry : entries_) {
+  for (const auto& [base, entry] : entries_) {
     for (const GraphUse& use : entry.uses) {
       if (const auto graph = use.graph.lock()) graph->memory_freed(use.positions, record_);
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -75,7 +76,7 @@ class Release {
 
  private:
   format::Memory record_;
-  std::vector<Entry> entries_;
+  std::map<uint64_t, Entry> entries_;  // the table's own nodes, so that a free needs no heap
 };
 
 }  // namespace ncclguard::progress

@@ -4,10 +4,13 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
+#include <memory>
 
 #include "health/facts.h"
 #include "journal/journal.h"
 #include "loader/driver.h"
+#include "loader/heap.h"
+#include "loader/no_cancellation.h"
 #include "options/options.h"
 
 extern "C" const char ncclguard_marker_image[];
@@ -62,11 +65,13 @@ format::Context describe(CUdevice device) {
   return record;
 }
 
-// A new slot, else that of the oldest destroyed context.
+// The slot whose set-up failed, else a new one, else that of the oldest destroyed context.
 Context* free_slot() {
-  if (g_count < kMaxContexts) {
+  if (g_count != 0 && all_contexts().back()->id() == 0) return all_contexts().back();
+  std::unique_ptr<Context> fresh;
+  if (g_count < kMaxContexts && loader::if_memory_allows([&] { fresh.reset(new Context); })) {
     if (auto* record = journal::claim<format::Context>()) {
-      auto* context = new Context;
+      Context* context = fresh.release();
       context->index = g_count;
       context->record = record;
       g_contexts[context->index] = context;
@@ -106,6 +111,7 @@ bool dumps_core_at_a_fault() {
 }
 
 Context* set_up(CUcontext handle) {
+  const loader::NoCancellation no_cancellation;
   const std::lock_guard lock(g_setting_up);
   if (Context* known = known_context(handle)) return known;
   const loader::RelaxedCapture relaxed;

@@ -51,7 +51,7 @@ struct Context {
   [[nodiscard]] uint64_t* lane_marks(size_t graph_slot) const;
 };
 
-// Sets a context up when it is first seen. Null for a null handle, and when the table is full.
+// Sets a context up when it is first seen. Null for a null handle, and when the table or the heap is full.
 Context* context_of(CUcontext handle);
 Context* current_context();
 Context* primary_context(CUdevice device);  // only if it is active: the shim never creates one

@@ -1,12 +1,13 @@
 #include "progress/graphs.h"
 
 #include <algorithm>
-#include <deque>
+#include <list>
 #include <optional>
 #include <unordered_map>
 
 #include "journal/journal.h"
 #include "loader/driver.h"
+#include "loader/heap.h"
 #include "options/options.h"
 #include "progress/allocations.h"
 #include "progress/lifetime.h"
@@ -30,14 +31,15 @@ class Recycler {
     free_.pop_front();
     return oldest;
   }
+  // Destructors call this. Without memory the slot is lost.
   void give_back(Record* record) {
     const std::lock_guard lock(mutex_);
-    free_.push_back(record);
+    loader::if_memory_allows([&] { free_.push_back(record); });
   }
 
  private:
   std::mutex mutex_;
-  std::deque<Record*> free_;
+  std::list<Record*> free_;
 };
 
 uint32_t owning_thread(CUstream stream) { return stream == CU_STREAM_PER_THREAD ? safe::thread_id() : 0; }
@@ -69,7 +71,8 @@ std::optional<uint64_t> count_plain_kernels(CUgraph graph) {
   constexpr int kConditionalNode = 13;
   size_t count = 0;
   if (loader::driver().cuGraphGetNodes(graph, nullptr, &count) != CUDA_SUCCESS) return std::nullopt;
-  std::vector<CUgraphNode> nodes(count);
+  std::vector<CUgraphNode> nodes;
+  if (!loader::if_memory_allows([&] { nodes.resize(count); })) return std::nullopt;
   if (count != 0 && loader::driver().cuGraphGetNodes(graph, nodes.data(), &count) != CUDA_SUCCESS) return std::nullopt;
   uint64_t kernels = 0;
   for (CUgraphNode node : nodes) {
@@ -94,9 +97,11 @@ std::shared_ptr<Graph> find_graph(const void* handle) {
 void assign(const void* handle, std::shared_ptr<Graph> graph) {
   auto& registry = for_process<Registry>();
   const std::lock_guard lock(registry.mutex);
-  std::shared_ptr<Graph>& held = registry.by_handle[handle];
-  held.swap(graph);
-  if (held == nullptr) registry.by_handle.erase(handle);
+  if (graph != nullptr) {
+    registry.by_handle[handle].swap(graph);
+  } else if (auto held = registry.by_handle.extract(handle)) {
+    graph = std::move(held.mapped());
+  }
 }
 
 }  // namespace
@@ -125,6 +130,16 @@ Graph::~Graph() {
   if (slot_ != nullptr) for_process<Recycler<format::Graph>>().give_back(slot_);
 }
 
+// After this, neither a new lane nor a node needs the heap.
+bool Graph::make_room() {
+  const bool made = loader::if_memory_allows([&] {
+    loader::reserve_one_more(lanes_);
+    loader::reserve_one_more(nodes_);
+  });
+  if (!made) safe::set_bits(record_.flags, format::kGraphIncomplete);
+  return made;
+}
+
 Graph::Lane& Graph::lane_of(CUstream stream) {
   const uint32_t thread = owning_thread(stream);
   for (Lane& lane : lanes_) {
@@ -135,6 +150,7 @@ Graph::Lane& Graph::lane_of(CUstream stream) {
 
 void Graph::before_kernel(CUstream stream) {
   const std::lock_guard lock(mutex_);
+  if (!make_room()) return;
   Lane& lane = lane_of(stream);
   const size_t index = index_of(lane);
   const uint32_t spacing = options::get().tags == format::TagMode::kExact ? 1 : kKernelsPerMarker;
@@ -161,6 +177,7 @@ void Graph::own_kernel_added() {
 
 void Graph::add_node(CUstream stream, const format::Launch& launch) {
   const std::lock_guard lock(mutex_);
+  if (!make_room()) return;
   Lane& lane = lane_of(stream);
   const size_t index = index_of(lane);
   lane.newest = nodes_.size();
@@ -192,6 +209,7 @@ void Graph::add_node(CUstream stream, const format::Launch& launch) {
 void Graph::node_uses(CUstream stream, std::span<const uint64_t> words) {
   std::unique_lock lock(mutex_);
   const uint32_t position = lane_of(stream).newest;
+  if (position >= nodes_.size()) return;
   lock.unlock();
   note_graph_use(words, shared_from_this(), position);
 }

@@ -53,6 +53,7 @@ class Graph : public std::enable_shared_from_this<Graph> {
     uint32_t newest = 0;
   };
 
+  bool make_room();
   Lane& lane_of(CUstream stream);
   [[nodiscard]] size_t index_of(const Lane& lane) const { return &lane - lanes_.data(); }
 

@@ -10,6 +10,7 @@
 
 #include "journal/journal.h"
 #include "loader/driver.h"
+#include "loader/heap.h"
 #include "progress/hash.h"
 #include "progress/lifetime.h"
 
@@ -56,18 +57,24 @@ void set_name(Entry& entry, std::string_view name) {
 
 bool driver_names_kernels() { return driver().name_of[0] != nullptr; }
 
-[[gnu::noinline]] const Entry& refresh(void* handle) {
-  Entry& entry = entry_of(handle);
-  const uint32_t generation = g_generation;
-  if (entry.generation != generation && driver_names_kernels()) {
-    const char* name = nullptr;
-    for (const auto name_of : driver().name_of) {
-      if (name_of != nullptr && name_of(&name, handle) == CUDA_SUCCESS) break;
-    }
-    set_name(entry, name != nullptr ? name : "");
+std::string_view ask_name(void* handle) {
+  const char* name = nullptr;
+  for (const auto name_of : driver().name_of) {
+    if (name_of != nullptr && name_of(&name, handle) == CUDA_SUCCESS) break;
   }
-  entry.generation = generation;
-  return entry;
+  return name != nullptr ? name : "";
+}
+
+// Without memory for an entry, the driver is asked at each launch.
+[[gnu::noinline]] Kernel refresh(void* handle, std::atomic<const Entry*>& recent) {
+  Entry unlisted;
+  Entry* entry = &unlisted;
+  const bool listed = loader::if_memory_allows([&] { entry = &entry_of(handle); });
+  const uint32_t generation = g_generation;
+  if (entry->generation != generation && driver_names_kernels()) set_name(*entry, ask_name(handle));
+  entry->generation = generation;
+  if (listed) recent.store(entry, std::memory_order_release);
+  return {entry->name, entry->nccl};
 }
 
 void append_words(std::vector<uint64_t>& words, const void* bytes, size_t size) {
@@ -92,19 +99,17 @@ void append_packed(std::vector<uint64_t>& words, void** extra) {
   if (handle == nullptr) return {};
   auto& recent = g_recent[bucket_of<kRecentBits>(handle)];
   const Entry* entry = recent.load(std::memory_order_acquire);
-  if (entry == nullptr || entry->handle != handle || entry->generation != g_generation) {
-    entry = &refresh(handle);
-    recent.store(entry, std::memory_order_release);
-  }
+  if (entry == nullptr || entry->handle != handle || entry->generation != g_generation) return refresh(handle, recent);
   return {entry->name, entry->nccl};
 }
 
 void kernel_looked_up(void* handle, const char* name) {
-  if (!driver_names_kernels()) set_name(entry_of(handle), name);
+  if (!driver_names_kernels()) loader::if_memory_allows([&] { set_name(entry_of(handle), name); });
 }
 
 void kernel_aliased(void* handle, void* original) {
-  if (!driver_names_kernels()) set_name(entry_of(handle), journal::text(entry_of(original).name));
+  if (driver_names_kernels()) return;
+  loader::if_memory_allows([&] { set_name(entry_of(handle), journal::text(entry_of(original).name)); });
 }
 
 void kernels_unloaded() { ++g_generation; }

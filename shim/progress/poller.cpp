@@ -4,8 +4,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <string>
-
 #include "journal/journal.h"
 #include "loader/driver.h"
 #include "options/options.h"
@@ -13,6 +11,7 @@
 #include "progress/streams.h"
 #include "safe/racy.h"
 #include "safe/system.h"
+#include "safe/writer.h"
 
 namespace ncclguard::progress {
 namespace {
@@ -101,8 +100,10 @@ class StreamPoll {
     if (is_sticky(result_)) {
       poller_met_fault(context_, result_);
     } else if (!context_.abandoned.exchange(true) && result_ != CUDA_ERROR_DEINITIALIZED) {
-      options::warn("an event query failed with CUDA error " + std::to_string(result_) +
-                    "; this context is no longer watched");
+      safe::Buffer<128> message;
+      message << "an event query failed with CUDA error " << static_cast<int>(result_)
+              << "; this context is no longer watched";
+      options::warn(message.view());
     }
   }
 

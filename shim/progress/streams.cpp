@@ -7,8 +7,10 @@
 #include "incident/incident.h"
 #include "journal/journal.h"
 #include "loader/driver.h"
+#include "loader/heap.h"
 #include "progress/hash.h"
 #include "progress/lifetime.h"
+#include "progress/rollback.h"
 #include "safe/system.h"
 
 namespace ncclguard::progress {
@@ -21,7 +23,7 @@ constexpr unsigned kRecentBits = 10;
 struct Registry {
   std::mutex mutex;
   std::unordered_map<CUstream, Stream*> by_handle;
-  std::vector<Stream*> slots = std::vector<Stream*>(journal::slots<format::Stream>().size());
+  std::vector<Stream*> slots;  // sized once, before `used` leaves 0
   std::atomic<size_t> used{0};
   size_t next_reuse = 0;
   uint32_t last_id = 0;
@@ -39,9 +41,10 @@ void retire(Registry& registry, Stream& stream) {
 
 // This thread's default streams, by context slot.
 struct ThreadStreams {
-  std::array<Position, kMaxContexts> streams;
+  std::vector<Position> streams;
 
   Stream* in(const Context& context) {
+    if (streams.empty()) return nullptr;
     const Position& held = streams[context.index];
     return held && held.stream->id() == held.stream_id && !destroyed(*held.stream) ? held.stream : nullptr;
   }
@@ -55,6 +58,7 @@ struct ThreadStreams {
 
 Stream* free_slot(Registry& registry) {
   const size_t used = registry.used;
+  if (used == 0) registry.slots.resize(journal::slots<format::Stream>().size());
   if (used < registry.slots.size()) {
     auto* stream = new Stream;
     stream->index = used;
@@ -97,8 +101,10 @@ Stream* add_default(Context& context, CUstream handle) {
     }
     return context.default_stream;
   }
+  std::vector<Position>& own = for_thread<ThreadStreams>().streams;
+  own.resize(kMaxContexts);
   Stream* stream = add(registry, context, {.handle = number, .flags = format::kPerThreadStream});
-  if (stream != nullptr) for_thread<ThreadStreams>().streams[context.index] = {stream, stream->id()};
+  if (stream != nullptr) own[context.index] = {stream, stream->id()};
   return stream;
 }
 
@@ -114,15 +120,30 @@ Stream* add_created(CUstream handle) {
 
   auto& registry = for_process<Registry>();
   const std::lock_guard lock(registry.mutex);
-  if (const auto raced = registry.by_handle.find(handle); raced != registry.by_handle.end()) return raced->second;
+  const auto [place, added] = registry.by_handle.try_emplace(handle);
+  if (!added) return place->second;
+  Rollback unlist([&] { registry.by_handle.erase(handle); });
   Stream* stream = add(registry, *context, record);
   if (stream == nullptr) return nullptr;
+  unlist.dismiss();
   stream->handle = handle;
-  registry.by_handle[handle] = stream;
+  place->second = stream;
   return stream;
 }
 
 bool is_default(CUstream handle) { return handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD; }
+
+[[gnu::noinline]] Stream* add_new(CUstream handle) {
+  Stream* stream = nullptr;
+  loader::if_memory_allows([&] {
+    if (!is_default(handle)) {
+      stream = add_created(handle);
+    } else if (Context* context = current_context()) {
+      stream = add_default(*context, handle);
+    }
+  });
+  return stream;
+}
 
 }  // namespace
 
@@ -143,6 +164,11 @@ Position end_of(Stream* stream) {
   const uint64_t state = stream->submissions.load(std::memory_order_acquire);
   if ((state & Stream::kSubmittersMask) != 0) return {};
   return {stream, stream->id(), state >> Stream::kOrdinalShift, launch};
+}
+
+Position next_on(Stream* stream) {
+  if (stream == nullptr) return {};
+  return {stream, stream->id(), (stream->submissions.load() >> Stream::kOrdinalShift) + 1};
 }
 
 [[gnu::hot]] Stream* known_stream(CUstream handle) {
@@ -166,10 +192,8 @@ Position end_of(Stream* stream) {
 }
 
 [[gnu::hot]] Stream* stream_of(CUstream handle) {
-  if (Stream* known = known_stream(handle)) return known;
-  if (!is_default(handle)) return add_created(handle);
-  Context* context = current_context();
-  return context != nullptr ? add_default(*context, handle) : nullptr;
+  Stream* known = known_stream(handle);
+  return known != nullptr ? known : add_new(handle);
 }
 
 void stream_destroyed(CUstream handle) {
@@ -195,7 +219,8 @@ void streams_destroyed(const Context& context) {
 
 std::span<Stream* const> all_streams() {
   auto& registry = for_process<Registry>();
-  return {registry.slots.data(), registry.used.load(std::memory_order_acquire)};
+  const size_t used = registry.used.load(std::memory_order_acquire);
+  return {used != 0 ? registry.slots.data() : nullptr, used};
 }
 
 }  // namespace ncclguard::progress

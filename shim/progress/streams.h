@@ -56,6 +56,8 @@ void note_finished(uint64_t launch, format::Nanos time);
 
 // Behind all that the stream has been given; nowhere while another thread is submitting to it.
 Position end_of(Stream* stream);
+// The operation that the stream will be given next, which is behind the shim's own work on it too.
+Position next_on(Stream* stream);
 
 // Spells out which default stream a null handle means.
 inline CUstream explicit_stream(CUstream handle, bool per_thread) {
@@ -64,7 +66,7 @@ inline CUstream explicit_stream(CUstream handle, bool per_thread) {
 }
 
 // These take an explicit handle. `stream_of` registers a new stream, and must not be given one that is capturing:
-// asking such a stream for its flags ends its capture.
+// asking such a stream for its flags ends its capture. It gives null where the table or the heap has no room.
 Stream* stream_of(CUstream handle);
 Stream* known_stream(CUstream handle);
 

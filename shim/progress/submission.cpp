@@ -76,6 +76,7 @@ void count(LaunchKind kind) {
 }
 
 [[gnu::hot, gnu::flatten]] Position Submission::finish(CUresult result) {
+  finished_ = true;
   if (target_.context == nullptr) return {};
   const bool accepted = result == CUDA_SUCCESS;
   if (target_.capturing) {
@@ -91,6 +92,13 @@ void count(LaunchKind kind) {
   }
   leave_stream(accepted && wants_tag(launch_));
   return {target_.stream, launch_.stream, launch_.ordinal};
+}
+
+// It adds no tag, since the driver may have been left with a lock held. The next one covers all that overlapped.
+[[gnu::cold]] void Submission::abandon() {
+  if (target_.context == nullptr || target_.capturing) return;
+  add_flag(format::kRefused);
+  if (target_.stream != nullptr) --target_.stream->submissions;
 }
 
 // The last thread out tags for all that overlapped with it.
@@ -139,6 +147,7 @@ void Submission::tag(uint64_t ordinal) {
   TagPool::Tag& tag = context.tags[index];
   if (driver().cuEventRecord(tag.event, target_.handle) != CUDA_SUCCESS) {
     context.tags.give_back(index, index);
+    safe::add(journal::coverage().untagged);
     return;
   }
   tag.ordinal = ordinal;

@@ -27,16 +27,21 @@ Target locate(CUstream handle, bool per_thread);
 inline thread_local uint64_t t_collective = 0;
 
 // Made before the driver gets the operation, and finished with the driver's answer. No lock is held in between.
+// Left unfinished, because the driver's call threw or was cancelled, it counts as refused.
 class Submission {
  public:
   // The caller fills in the launch's kind, name, site, flags and details.
   Submission(const Target& target, format::Launch& launch);
   Submission(const Submission&) = delete;
   Submission& operator=(const Submission&) = delete;
+  ~Submission() {
+    if (!finished_) abandon();
+  }
 
   Position finish(CUresult result);
 
  private:
+  void abandon();
   void leave_stream(bool wants_tag);
   void mark(uint64_t ordinal);
   void tag(uint64_t ordinal);
@@ -44,6 +49,7 @@ class Submission {
 
   const Target& target_;
   format::Launch& launch_;
+  bool finished_ = false;
 };
 
 }  // namespace ncclguard::progress

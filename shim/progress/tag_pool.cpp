@@ -19,15 +19,22 @@ uint64_t with_head(uint64_t list, TagPool::Index head) {
     if (!free_.compare_exchange_weak(list, with_head(list, next), std::memory_order_acquire)) continue;
     // The poller wrote it last, from another core.
     if (next != kNone) __builtin_prefetch(&(*this)[next], 1);
-    return head;
+    return (*this)[head].event != nullptr ? head : make_event(head, context);
   }
 
   if (made_.load(std::memory_order_relaxed) >= kCapacity) return kNone;
   const uint32_t count = made_.fetch_add(1, std::memory_order_relaxed) + 1;
-  if (count > kCapacity) return kNone;
-  const auto index = static_cast<Index>(count);
+  return count <= kCapacity ? make_event(static_cast<Index>(count), context) : kNone;
+}
+
+// A tag whose event the driver refused goes back without one, so failures do not use the pool up.
+[[gnu::noinline]] TagPool::Index TagPool::make_event(Index index, CUcontext context) {
   const loader::CurrentContext current(context);
-  return loader::driver().cuEventCreate(&(*this)[index].event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS ? index : kNone;
+  CUevent& event = (*this)[index].event;
+  if (loader::driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS) return index;
+  event = nullptr;
+  give_back(index, index);
+  return kNone;
 }
 
 void TagPool::give_back(Index first, Index last) {

@@ -33,6 +33,8 @@ class TagPool {
  private:
   static constexpr uint32_t kCapacity = 8192;
 
+  Index make_event(Index index, CUcontext context);
+
   // The free list's head in the low bits; above it a count of changes, so that a stale head is never taken for current.
   std::atomic<uint64_t> free_{0};
   std::atomic<uint32_t> made_{0};
