@@ -8,7 +8,6 @@
 #include "health/stall.h"
 #include "hooks/unwatched.h"
 #include "loader/driver.h"
-#include "options/options.h"
 #include "progress/device_assert.h"
 #include "progress/poller.h"
 #include "safe/system.h"
@@ -17,12 +16,8 @@ namespace ncclguard::hooks {
 namespace {
 
 void on_progress() {
-  try {
-    guard::collect_results();
-    collective::check_recovery();
-  } catch (const std::bad_alloc&) {
-    warn_of_heap();
-  }
+  guard::collect_results();
+  collective::check_recovery();
 }
 
 void on_exit() {
@@ -31,11 +26,6 @@ void on_exit() {
 }
 
 }  // namespace
-
-void warn_of_heap() {
-  static std::atomic_flag warned;
-  if (!warned.test_and_set()) options::warn("out of host memory; some calls and checks go unrecorded");
-}
 
 bool start() {
   const safe::KeepErrno keep_errno;

@@ -21,8 +21,6 @@ inline thread_local bool t_in_cuda = false;
 bool start();
 bool start_watching_gpu();
 
-void warn_of_heap();
-
 // Calls that a library makes to itself, or that come back through another preload, are forwarded untouched.
 template <Gate Kind>
 class Passage {
