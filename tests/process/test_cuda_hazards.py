@@ -2,9 +2,9 @@
 
 import pytest
 
-from harness import marked
+from harness import SHIM, marked
 from harness.compare import run_beside_plain
-from harness.expect import expect_fault, expect_healthy
+from harness.expect import expect_fault, expect_healthy, expect_nothing_found
 
 PROGRAM = "tests/programs/cuda_hazards.cu"
 WILD_STORE = marked(PROGRAM, "wild store")
@@ -84,3 +84,18 @@ def test_a_failure_of_the_shims_own_call_costs_one_warning_at_most(launch, call)
     job = run_beside_plain(launch, "tests/programs/launch_paths.cu", env={"CUDASIM_INJECT": f"call={call},code=2"})
     assert len(job.stderr.splitlines()) <= 1
     assert job.report().kind == "none"
+
+
+@pytest.mark.parametrize(("case", "checked", "warnings"), [("fill_the_gpu", 2, 1), ("reduce_twice", 4, 0)])
+def test_the_guard_kernels_memory_goes_to_a_job_that_it_can_help(launch, case, checked, warnings):
+    job = run_beside_plain(launch, PROGRAM, case, env={"CUDASIM_MEMORY_MB": 64})
+    assert job.stderr.count("the job needs the guard kernels' GPU memory") == warnings
+    coverage = expect_nothing_found(job).json["coverage"]
+    assert (coverage["collectives"], coverage["checks"]["input_canary"]) == (4, checked)
+
+
+def test_no_red_zone_hides_an_overrun_from_compute_sanitizer(run, build):
+    tool = build("plugin_dependency.c", "libsanitizer-collection.so")
+    alone, beside = (run(PROGRAM, "reduce_twice", env={"LD_PRELOAD": preload}) for preload in (SHIM, f"{SHIM} {tool}"))
+    assert expect_healthy(alone).json["coverage"]["checks"]["red_zone"] > 0
+    assert expect_healthy(beside).json["coverage"]["checks"]["red_zone"] == 0

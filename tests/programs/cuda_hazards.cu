@@ -176,6 +176,31 @@ void abandon_a_stream() {
   CHECK(cudaStreamDestroy(stream));
 }
 
+// Collectives, plain and captured, before and after it takes all the memory that the GPU has left.
+template <bool kFills>
+void reduce_twice() {
+  constexpr size_t kCount = 100;
+  constexpr size_t kBlock = 2 << 20;
+  Member me;
+  float* input = me.new_buffer(kCount);
+  float* output = me.new_buffer(kCount);
+  const auto reduce = [&] {
+    CHECK(ncclAllReduce(input, output, kCount, ncclFloat, ncclSum, me.communicator, me.stream));
+  };
+  cudaGraphExec_t executable = instantiate(capture(me.stream, cudaStreamCaptureModeGlobal, reduce));
+  reduce();
+  replay(executable, me.stream, 1);
+
+  void* block = nullptr;
+  SHOW(cudaMalloc(&block, size_t{1} << 40));
+  int blocks = 0;
+  while (kFills && cudaMalloc(&block, kBlock) == cudaSuccess) ++blocks;
+  SHOW(blocks);
+  reduce();
+  replay(executable, me.stream, 1);
+  me.print_digest("output", output, kCount);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -194,5 +219,7 @@ int main(int argc, char** argv) {
                     {"misaligned_store", misaligned_store},
                     {"failed_assertion", failed_assertion},
                     {"abandon_a_stream", abandon_a_stream},
+                    {"reduce_twice", reduce_twice<false>},
+                    {"fill_the_gpu", reduce_twice<true>},
                     {"reset", reset}});
 }
