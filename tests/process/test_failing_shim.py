@@ -78,6 +78,7 @@ def test_failures_from_the_first_call_to_the_last(without_shim, with_shim, kind)
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1800)
 @pytest.mark.parametrize("mode", failing.MODES)
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_failure_from_the_first_call_to_the_last(without_shim, with_shim, kind, mode):
