@@ -42,6 +42,7 @@ void* wrap(const Hook& hook, void* real) {
 }
 
 void* look_up_and_note(void* library, const char* symbol) {
+  const safe::HiddenFromSanitizers hidden;
   void* found = loader::next_dlsym()(library, symbol);
   if (found != nullptr && !options::disabled()) note_if_real(symbol);
   return found;
@@ -50,6 +51,7 @@ void* look_up_and_note(void* library, const char* symbol) {
 // Reached by a jump, so the return address is the job's. Where the job's lookup fails, no other call into the loader
 // follows, and dlerror says what that lookup left.
 void* look_up_and_wrap(void* library, const char* symbol) {
+  const safe::HiddenFromSanitizers hidden;
   const Hook& hook = *hook_for_symbol(symbol);
   void* found = loader::next_dlsym()(library, symbol);
   if (!loader::in_shim(found)) {

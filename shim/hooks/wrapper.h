@@ -11,6 +11,7 @@
 #include "hooks/gate.h"
 #include "loader/binding.h"
 #include "loader/heap.h"
+#include "safe/sanitizers.h"
 
 namespace ncclguard::hooks {
 
@@ -61,6 +62,7 @@ class Wrapper<Row, Result (*)(Arguments...)> {
   [[gnu::noinline, gnu::flatten]] static Result enter(void* real, const void* caller, Arguments... arguments) {
     auto forward = [&] { return reinterpret_cast<Function>(real)(arguments...); };
     if constexpr (Row::kGate == Gate::kNccl) loader::t_entered = real;
+    const safe::HiddenFromSanitizers hidden;
     const Passage<Row::kGate> passage;
     if (!passage) return forward();
     Call call(function_, real, caller, forward);

@@ -22,6 +22,7 @@
 #include "safe/large_stack.h"
 #include "safe/lock.h"
 #include "safe/names.h"
+#include "safe/sanitizers.h"
 
 namespace ncclguard::incident {
 namespace {
@@ -142,6 +143,7 @@ void report_abort(uintptr_t return_address) {
 }
 
 void report_signal(FatalSignal signal, uintptr_t address, CrashScene::From from) {
+  const safe::HiddenFromSanitizers hidden;
   t_reporting = signal.number;
   intercept_crashes();
   const bool aborts = signal.number == SIGABRT && signal.self_inflicted;
@@ -158,6 +160,7 @@ void report_signal(FatalSignal signal, uintptr_t address, CrashScene::From from)
 }
 
 void report_termination(int signal) {
+  const safe::HiddenFromSanitizers hidden;
   in_turn([&] {
     record_ending(Ending::kSignaled, signal);
     close_journal_within(kHastyFlush);
@@ -167,6 +170,7 @@ void report_termination(int signal) {
 }
 
 void report_exit(int status) {
+  const safe::HiddenFromSanitizers hidden;
   begin_exit(status);
   run_before_death();
   in_turn([&] { record_ending(Ending::kExited, final_status(status)); });

@@ -1,5 +1,6 @@
 #include "loader/binding.h"
 
+#include "safe/sanitizers.h"
 #include "safe/system.h"
 
 namespace ncclguard::loader {
@@ -7,6 +8,7 @@ namespace ncclguard::loader {
 void* Binding::bind(const void* caller) {
   if (in_shim(caller) && t_entered != nullptr) return real_for(t_entered);
   const safe::KeepErrno keep_errno;
+  const safe::HiddenFromSanitizers hidden;
   const Resolution found = find_real(name_, family_, caller);
   // Threads that arrive together would otherwise each spend an entry on the same caller.
   if (found.function == nullptr || adding_.test_and_set(std::memory_order_acquire)) return found.function;

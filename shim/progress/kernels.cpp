@@ -7,6 +7,7 @@
 #include <mutex>
 #include <string_view>
 #include <unordered_map>
+#include <vector>
 
 #include "journal/journal.h"
 #include "loader/driver.h"
@@ -28,9 +29,22 @@ struct Entry {
   std::atomic<bool> nccl{false};
 };
 
+// A leak checker wants a pointer to the start of each block, and a monotonic buffer keeps only one to its end.
+class KeptBlocks : public std::pmr::memory_resource {
+  void* do_allocate(size_t bytes, size_t alignment) override {
+    loader::reserve_one_more(blocks_);
+    return blocks_.emplace_back(std::pmr::new_delete_resource()->allocate(bytes, alignment));
+  }
+  void do_deallocate(void*, size_t, size_t) override {}
+  bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
+
+  std::vector<void*> blocks_;
+};
+
 struct Registry {
   std::mutex mutex;
-  std::pmr::monotonic_buffer_resource memory;              // keeps the entries on a few pages
+  KeptBlocks blocks;
+  std::pmr::monotonic_buffer_resource memory{&blocks};     // keeps the entries on a few pages
   std::pmr::unordered_map<void*, Entry> entries{&memory};  // never erased, so that `g_recent` can point into it
 };
 

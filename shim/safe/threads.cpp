@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <new>
 
+#include "safe/sanitizers.h"
 #include "safe/system.h"
 #include "safe/valgrind.h"
 
@@ -18,6 +19,7 @@ struct Start {
 };
 
 void* run(void* pointer) {
+  const HiddenFromSanitizers hidden;
   const Start start = *static_cast<Start*>(pointer);
   delete static_cast<Start*>(pointer);
   pthread_setname_np(pthread_self(), start.name);

@@ -35,6 +35,16 @@ def test_address_sanitizer_finds_no_leak_in_a_worker_that_was_forked_after_armin
     assert (job.statuses, "child 0" in job.stdout, len(folders(job.dossiers))) == ([0], True, 2)
 
 
+def test_thread_sanitizer_finds_the_programs_races_and_no_others(run, build):
+    runtime = [f"-L{BUILD / 'sim/lib'}", "-l:libcudart.so.13", f"-Wl,-rpath-link,{BUILD / 'sim/lib'}"]
+    program = build("threads_use_gpu.c", "threads", "-fsanitize=thread", INCLUDE, *runtime)
+    # GCC 12's runtime fails on kernels that randomise more address bits.
+    job = run("setarch", "-R", program)
+    assert (job.statuses, job.stderr, len(folders(job.dossiers))) == ([0], "", 1)
+    job = run("setarch", "-R", program, "race")
+    assert (job.statuses, job.stderr.count("WARNING: ThreadSanitizer"), "g_rounds" in job.stderr) == ([66], 1, True)
+
+
 @needs("rustc")
 def test_rust_reports_its_stack_overflow(run, tmp_path):
     subprocess.run(["rustc", SOURCES / "overflow.rs", "-o", tmp_path / "overflow"], check=True)
