@@ -7,6 +7,7 @@
 #include <span>
 
 #include "ncclguard/secrets/assignments.h"
+#include "ncclguard/secrets/commands.h"
 #include "ncclguard/settings.h"
 
 namespace ncclguard::secrets {
@@ -20,13 +21,19 @@ using Values = std::string_view;
 constexpr Range secret_at(const Input& input, size_t at) {
   switch (input.text[at]) {
     case ':':
+      if (const Range cookies = cookies_at(input, at)) return cookies;
       return slice(input.text, at).starts_with("://") ? url_password_at(input, at) : Assignment(input, at).secret();
     case '=':
     case ',':
     case ' ':
       return Assignment(input, at).secret();
     case '-':
+      if (const Range password = flag_password_at(input, at)) return password;
       return private_key_at(input, at);
+    case '<':
+      return element_at(input, at);
+    case '(':
+      return redis_password_at(input, at);
     case '"':
     case '\'':
       return random_literal_at(input, at);
@@ -115,15 +122,30 @@ constexpr std::string_view mask_named(std::string_view name, Input value, Values
   return {out.data(), out.size()};
 }
 
+// Calls keep(item) for each secret of "a,b" or ["a", "b"]. Blanks separate items only under a plural name.
+template <class Keep>
+void find_in_list(std::string_view name, Name kind, std::string_view list, Keep keep) {
+  if (kind == Name::kOrdinary || list.starts_with('{')) return;
+  const std::string_view separators = ends_in_any(name, "keys tokens passwords ") ? ",;[]\"' \n" : ",;";
+  for (size_t start = 0, end = 0; start < list.size(); start = end + 1) {
+    end = std::min(list.find_first_of(separators, start), list.size());
+    const std::string_view item = settings::trim(slice(list, start, end));
+    if (item.size() >= kShortestValue && item.size() < list.size() && is_secret(kind, item)) keep(item);
+  }
+}
+
 // Calls keep(value) for what "NAME=value" adds to the Values: the value, and secrets inside it that may show alone.
 template <class Keep>
 void find_in_variable(std::string_view entry, Keep keep) {
   const size_t equals = entry.find('=');
   if (equals == kNowhere) return;
   const std::string_view value = settings::trim(slice(entry, equals + 1));
-  if (value.size() < kShortestValue) return;
-  const bool secret = is_secret(judge_name(slice(entry, 0, equals)), value);
+  const std::string_view name = slice(entry, 0, equals);
+  if (value.size() < kShortestValue || name == "PWD") return;
+  const Name kind = judge_name(name);
+  const bool secret = is_secret(kind, value);
   if (secret) keep(value);
+  find_in_list(name, kind, value, keep);
   if (!secret && value.find("://") == kNowhere) return;
   find_shapes({value}, value.size(), [&](Range range) {
     if (range.end >= range.start + kShortestValue) keep(slice(value, range.start, range.end));

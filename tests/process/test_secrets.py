@@ -51,7 +51,7 @@ def test_the_shim_masks_before_it_cuts_and_writes(run, tmp_path):
     steps += ["putenv=OLD_PASSWORD=none", "arm", f"putenv=DOTENV_SECRET={LATE}", f"annotate=late:{'x' * 80}{LATE}"]
     steps += [f"annotate={EARLY}:step 12", f"name_thread={TOKEN}", f"throw={text.ljust(4086)}{GITHUB}"]
     env = {
-        "SERVICE_TOKEN": EARLY,
+        "SERVICE_TOKENS": f"another-token,{EARLY}",
         "OLD_PASSWORD": REMOVED,
         "NCCLGUARD_JOB": GITHUB,
         "NCCLGUARD_LOCAL_DIR": tmp_path / "l",

@@ -5,8 +5,9 @@
 
 namespace ncclguard::secrets {
 
-// Models have keys and tokens too, so under those names the value must also look the part.
-enum class Name { kOrdinary, kKey, kToken, kSecret };
+// Models have keys and tokens too, so under those names the value must also look the part. The later the
+// kind, the less a value has to: under kPassword a lost word is the lesser harm.
+enum class Name { kOrdinary, kKey, kToken, kSecret, kPassword };
 
 // Removes the first word of snake_case, kebab-case or camelCase. Digits belong to no word.
 constexpr std::string_view take_word(std::string_view& name) {
@@ -19,16 +20,29 @@ constexpr std::string_view take_word(std::string_view& name) {
   return word;
 }
 
-constexpr Name judge_word(std::string_view previous, std::string_view word) {
-  // These also end words that are run together, as in PGPASSWORD.
-  const auto ends_with = [&](std::string_view ending) {
-    return same_word(slice(word, word.size() - ending.size()), ending);
-  };
-  if (any_item("password passwd passphrase secret apikey accesskey secretkey authkey privatekey ", ' ', ends_with) ||
-      is_listed(word, "secrets credential credentials creds authorization ")) {
+// Models and compilers have passes too. `owner` is what stands before "pass", in the same word or the one before.
+constexpr Name judge_pass(std::string_view owner, bool ends_variable) {
+  if (is_listed(owner, "db pg mysql postgres mongo redis ssh smtp ftp proxy user admin root ")) return Name::kPassword;
+  if (is_listed(owner,
+                "by com sur low high band forward backward fwd bwd first second one two single multi num max ")) {
+    return Name::kOrdinary;
+  }
+  if (ends_variable) return Name::kSecret;
+  return owner.empty() ? Name::kToken : Name::kKey;
+}
+
+constexpr Name judge_word(std::string_view previous, std::string_view word, bool last) {
+  if (ends_in_any(word, "password passwd passphrase pwd ")) {
+    return same_word(word, "oldpwd") ? Name::kOrdinary : Name::kPassword;
+  }
+  if (ends_in(word, "pass") || same_word(word, "pw")) {
+    return judge_pass(word.size() > 4 ? slice(word, 0, word.size() - 4) : previous, last && all(word, is_upper));
+  }
+  if (ends_in_any(word, "secret apikey accesskey secretkey authkey privatekey ") ||
+      is_listed(word, "credential cred authorization ")) {
     return Name::kSecret;
   }
-  if (ends_with("token")) {
+  if (ends_in(word, "token")) {
     if (is_listed(previous, "pad eos bos unk sep cls mask stop start end special next last first image per max ")) {
       return Name::kOrdinary;
     }
@@ -38,10 +52,15 @@ constexpr Name judge_word(std::string_view previous, std::string_view word) {
     if (is_listed(previous, "api access secret private auth account encryption signing license ")) return Name::kSecret;
     return previous.empty() || is_listed(previous, "cache hash sort public primary ") ? Name::kOrdinary : Name::kKey;
   }
-  if (is_listed(word, "pass pwd pw pat ")) {
-    return is_listed(previous, "db mysql redis smtp ftp proxy user admin root ") ? Name::kSecret : Name::kKey;
-  }
+  if (same_word(word, "pat")) return Name::kKey;
   return is_listed(word, "auth oauth jwt cookie ") ? Name::kToken : Name::kOrdinary;
+}
+
+// API_KEYS and HF_TOKENS are lists of secrets. prompt_tokens is a count.
+constexpr Name judge_plural(std::string_view previous, std::string_view word) {
+  if (!ends_in(word, "s")) return Name::kOrdinary;
+  const Name one = judge_word(previous, slice(word, 0, word.size() - 1), false);
+  return one >= Name::kSecret || all(word, is_upper) ? one : Name::kOrdinary;
 }
 
 constexpr Name judge_name(std::string_view name) {
@@ -53,7 +72,11 @@ constexpr Name judge_name(std::string_view name) {
   for (std::string_view word = take_word(name); !word.empty(); word = take_word(name)) {
     const bool key_id = same_word(previous, "key") && same_word(word, "id");
     const bool describes = found != Name::kOrdinary && !key_id && is_listed(word, kAboutSecrets);
-    found = describes ? Name::kOrdinary : std::max(found, judge_word(previous, word));
+    if (found == Name::kToken && any(word, is_lower) && !is_listed(word, "header value string str ")) {
+      found = Name::kKey;  // token_dtype is about tokens
+    }
+    const Name own = std::max(judge_word(previous, word, !any(name, is_letter)), judge_plural(previous, word));
+    found = describes ? Name::kOrdinary : std::max(found, own);
     previous = word;
   }
   return found;
@@ -67,8 +90,9 @@ constexpr bool is_placeholder(std::string_view value) {
   }
   const std::string_view rest = slice(value, 1);
   switch (value.front()) {
-    case '{':
-      return value.ends_with('}') && value.find('"') == kNowhere;
+    case '{':  // ODBC puts a password in braces too
+      return value.ends_with('}') && value.find('"') == kNowhere &&
+             !(any(value, is_upper) && any(value, is_lower) && any(value, is_digit));
     case '<':
       return value.ends_with('>');
     case '[':
@@ -83,7 +107,10 @@ constexpr bool is_placeholder(std::string_view value) {
 // One base64 key in 64 begins with a slash too.
 constexpr bool is_path(std::string_view value) {
   constexpr size_t kShortestKey = 32;
-  if (value.starts_with('/')) return value.size() < kShortestKey || !all(value, is_base64) || !any(value, is_upper);
+  if (value.starts_with('/')) {
+    const bool folders = std::ranges::count(value, '/') > 2 && !is_scrambled(value);
+    return folders || value.size() < kShortestKey || !all(value, is_base64) || !any(value, is_upper);
+  }
   return value.starts_with("./") || value.starts_with("../") || value.starts_with("~/");
 }
 
@@ -92,8 +119,10 @@ constexpr bool is_secret(Name name, std::string_view value) {
   constexpr size_t kShortestKey = 16;
   constexpr size_t kLongestCount = 15;
   if (name == Name::kOrdinary || is_placeholder(value) || is_path(value)) return false;
-  if (name == Name::kSecret) return true;
-  if (value.starts_with("0x") || (value.size() <= kLongestCount && !any(value, is_letter))) return false;
+  if (name >= Name::kSecret) return true;
+  const bool count = value.size() <= kLongestCount && std::ranges::count_if(value, is_letter) <= 1;  // 4096 or 1.5e12
+  const bool vocabulary = is_one_of(value.front(), "<[") || static_cast<unsigned char>(value.front()) > '~';
+  if (value.starts_with("0x") || count || vocabulary) return false;
   if (name == Name::kToken) return value.size() >= kShortestToken && (!any(value, is_blank) || any(value, is_digit));
   // Unlike "layers.0.attention" and "encoder_layer_11", a key has a long stretch with no separator, or is a UUID.
   const auto is_key = [](char c) { return is_base64(c) || c == '-'; };

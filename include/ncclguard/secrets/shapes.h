@@ -115,6 +115,23 @@ constexpr Range bearer_at(const Input& input, size_t at) {
   return secret && (value.size() >= kShortest || input.is_cut_at(end)) ? Range{start, end} : Range{};
 }
 
+// `at` is the colon of a Cookie header. Any of its pairs may be the session's.
+constexpr Range cookies_at(const Input& input, size_t at) {
+  if (!ends_in(slice(input.text, 0, at), "cookie") || char_at(input.text, at + 1) != ' ') return {};
+  if (char_at(input.text, run_end(input.text, at + 2, is_dotted)) != '=') return {};
+  return {at + 2, run_end(input.text, at + 2, [](char c) { return is_unquoted(c) || c == ' '; })};
+}
+
+// `at` opens <SecretAccessKey>X</SecretAccessKey>, as in the answers of S3 and STS.
+constexpr Range element_at(const Input& input, size_t at) {
+  const size_t close = run_end(input.text, at + 1, is_base64url);
+  if (char_at(input.text, close) != '>') return {};
+  const size_t end = run_end(input.text, close + 1, [](char c) { return is_unquoted(c) && c != '<'; });
+  const bool secret = slice(input.text, end).starts_with("</") &&
+                      is_secret(judge_name(slice(input.text, at + 1, close)), slice(input.text, close + 1, end));
+  return secret ? Range{close + 1, end} : Range{};
+}
+
 // `at` is the colon of "://". A user's name that is itself a token goes too.
 constexpr Range url_password_at(const Input& input, size_t at) {
   constexpr size_t kLongest = 4096;
@@ -127,7 +144,9 @@ constexpr Range url_password_at(const Input& input, size_t at) {
   const bool token = is_secret(Name::kKey, slice(text, user, user_end));
   const size_t port_end = run_end(text, colon + 1, is_digit);
   const bool port = port_end > colon + 1 && (port_end == text.size() || is_one_of(text[port_end], "/?, "));
-  if (char_at(text, colon) != ':' || port) return token && mark != kNowhere ? Range{user, user_end} : Range{};
+  const bool repository = slice(text, user).starts_with("git@");  // git@host:org/repo.git@branch
+  if (char_at(text, colon) != ':' || port || repository)
+    return token && mark != kNowhere ? Range{user, user_end} : Range{};
 
   // People leave slashes and at signs in a password unescaped.
   const size_t end = run_end(text, colon, [](char c) { return is_unquoted(c) || c == '\''; });

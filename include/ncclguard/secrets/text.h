@@ -53,6 +53,10 @@ constexpr bool same_word(std::string_view word, std::string_view lower) {
                     [](char c, char wanted) { return (is_upper(c) ? c - 'A' + 'a' : c) == wanted; });
 }
 
+constexpr bool ends_in(std::string_view word, std::string_view lower) {
+  return same_word(slice(word, word.size() - lower.size()), lower);
+}
+
 // Whether `test` holds for any item. A separator follows each item of the list.
 template <class Test>
 constexpr bool any_item(std::string_view list, char separator, Test test) {
@@ -64,6 +68,11 @@ constexpr bool any_item(std::string_view list, char separator, Test test) {
 
 constexpr bool is_listed(std::string_view word, std::string_view list) {
   return any_item(list, ' ', [&](std::string_view item) { return same_word(word, item); });
+}
+
+// Also for words that are run together, as in PGPASSWORD.
+constexpr bool ends_in_any(std::string_view word, std::string_view list) {
+  return any_item(list, ' ', [&](std::string_view item) { return ends_in(word, item); });
 }
 
 constexpr bool mixes_letters_and_digits(std::string_view text) { return any(text, is_letter) && any(text, is_digit); }

@@ -75,6 +75,56 @@ std::vector<Leak> leaks() {
       {"['train.py', '--api-key', '", "abc", "']"},
       {"wrong password '", "letmein", "' for app"},
       {string("-----BEGIN RSA PRIVATE") + " KEY-----", "\n" + drawn(64) + "\n", "-----END RSA"},
+      {"Authorization: Api-Key ", kHex, " | next"},
+      {"Authorization: ApiKey ", drawn(24), ""},
+      {"Proxy-Authorization: Negotiate ", drawn(24), "\r\n"},
+      {"authorization: SharedKey ", "account:" + drawn(24), ""},
+      {"Authorization: Token ", "opensesame", " was sent"},
+      {"Authorization: ", kHex, " 401"},
+      {"{'Authorization': 'SSWS ", kHex, "'}"},
+      {"[('Authorization', 'Token ", kHex, "')]"},
+      {"[(b'x-api-key', b'", "opensesame", "'), (b'accept', b'json')]"},
+      {"[('user', 'me'), ('password', '", "swordfish", "')]"},
+      {"password=", "Tr0ub4dor&xyz", " next"},
+      {"password=", "Tr0ub;4d'or", "; next"},
+      {"/login?user=me&password=", "hunter2", "&next=home"},
+      {"password=", "john.smith", ""},
+      {"api_key=", "john.smith", ""},
+      {"password=", "P4ss.w0rd(1", ""},
+      {"password=", "TOP_SECRET", ""},
+      {"password = ", "swordfish", "\n"},
+      {"wrong password: ", "CorrectHorse", " for app"},
+      {"bad password: ", "123", ""},
+      {"Uid=sa;Pwd=", "hunter2", ";"},
+      {"UID=sa;PWD=", "{Sup3r;S3cret}", ";Initial Catalog=runs"},
+      {"user=me pass=", "Sup3rS3cret!", ""},
+      {"env MONGO_PASS=", "swordfish", " mongosh"},
+      {"API key: ", drawn(22), ""},
+      {"Invalid API key: ", "opensesame", ""},
+      {"Secret Access Key: ", drawn(40), ""},
+      {"Invalid API key ", kHex, " for project"},
+      {"got client_secret: ", "OpenSesame", ""},
+      {"db:\n  secret: ", "swordfish", "\n"},
+      {"Unknown token: '", "abcd1234efgh", "'"},
+      {"curl -sS -u me:", "hunter2", " https://example.org"},
+      {"curl https://example.org --user 'me:", "two words", "'"},
+      {"Command '['curl', '-u', 'me:", "hunter2", "']' returned non-zero exit status 22."},
+      {"sshpass -p ", "hunter2", " ssh node7"},
+      {"mysql -u root -p", "hunter2", " runs"},
+      {"['docker', 'login', '-u', 'me', '-p', '", "hunter2", "']"},
+      {"get(url, auth=(\"admin\", \"", "Sup3rS3cret!", "\"), timeout=5)"},
+      {"HTTPBasicAuth(user, '", "swordfish", "')"},
+      {"api_keys=['", "opensesame", "']"},
+      {"api_keys=['', '", "opensesame", "']"},
+      {"smtp://me@example.org:", "hunter2", "@mail"},
+      {"Cookie: ", "theme=dark; session=" + drawn(16), "\r\nHost: hub"},
+      {"<Code>InvalidToken</Code><Token-0>", drawn(40), "</Token-0>"},
+      {"<SecretAccessKey>", drawn(40), "</SecretAccessKey>"},
+      {"Command # 1 (AUTH ", "me hunter2", ") of pipeline caused error"},
+      {"Connection<host=cache,password=", "hunter2", ",db=0>"},
+      {"Authentication failed for 'https://oauth2:", "abcDEF123", "@git.example.org/a/b.git/'"},
+      {"--index-url https://__token__:", "abc123xyz", "@pypi.example.org/simple"},
+      {"in header value: 'Token ", kHex, "'"},
       {"padding", kHuggingFace, ""},
       {"line\\n", "sk-" + drawn(48), ""},
   };
@@ -132,6 +182,31 @@ TEST(Secrets, OrdinaryTextStaysWhole) {
            "f\"https://{user}:{password}@example.org\"",
            "missing state_key='layers.0.attention.wq.weight'",
            "need [\"HF_TOKEN\", \"WANDB_API_KEY\"] or ('token', 'attention_mask')",
+           "CUDA error in forward_pass: cudaErrorIllegalAddress700",
+           "in fusion_pass: cudaErrorIllegalAddress700, in the backward pass: layer12.attention",
+           "access_token: 401 Unauthorized",
+           "Unknown token: 'international'",
+           "Failed to get secret: AccessDeniedException",
+           "Failed to get secret: NoSuchKey. Failed to load credentials: [Errno 2] No such file",
+           "get_secret: botocore.exceptions.ClientError: An error occurred",
+           "prompt_token='<|im_start|>user' token='\u2581international'",
+           "ssh://git@github.com:org/repo.git@main",
+           "Authorization: Access denied",
+           "password: field required, API key: missing",
+           "/etc/passwd: Read-only file system",
+           "columns ['user', 'password', 'email']",
+           "prompt_tokens=12,completion_tokens=30 token=5,position=3000",
+           "connect(password=self.pw, secret=vault.client_secret)",
+           "PWD=/home/Me/Projects/Llama3/checkpoints/run12 PASS: test_allreduce",
+           "docker run -u 1000:1000 -p 80:80 image; curl --user-agent a:b -u me",
+           "can't find the secret 'prod/db/main', and secret \"hf-creds\" not found",
+           R"(Missing key(s) in state_dict: "cls_token", "dist_token", "blocks.0.norm1.weight".)",
+           "token_dtype=torch.float32 token_embedding=embedding_v2",
+           "Unexpected token: 'layer_norm2'",
+           "Access denied for user 'root'@'10.0.0.1' (using password: YES)",
+           "API key must be 40 characters long, yours was 12",
+           "could not read Password for 'https://me@github.com': No such device or address",
+           "<Key>checkpoints/run12/model.pt</Key> load_credentials(path, 'r')",
            "NET/IB: Got completion from peer 10.0.0.2<4711> with status=12 opcode=0 rkey=0x1fffbf00 pkey=65535",
        }) {
     EXPECT_EQ(masked({text}), text);
@@ -144,6 +219,7 @@ TEST(Secrets, InSourceOnlyLiteralsAndCommentsAreMasked) {
             "connect(password=pw2, dsn='password=***')  # api_key=***");
   EXPECT_EQ(source("log('password=' + pw + '!')"), "log('password=' + pw + '!')");
   EXPECT_EQ(source("login('" + drawn(24) + "')"), "login('" + stars(drawn(24)) + "')");
+  EXPECT_EQ(source("get(url, auth=(\"admin\", \"Sup3rS3cret!\"))"), "get(url, auth=(\"admin\", \"************\"))");
   const string model = "load('Qwen2ForSequenceClassification', 'Qwen/Qwen3-30B-A3B-Instruct-2507', '" + kHex + "')";
   EXPECT_EQ(source(model), model);
   EXPECT_EQ(source("find('cuMemAllocFromPoolAsync')"), "find('cuMemAllocFromPoolAsync')");
@@ -152,15 +228,22 @@ TEST(Secrets, InSourceOnlyLiteralsAndCommentsAreMasked) {
 TEST(Secrets, VariablesAreJudgedByNameAndValue) {
   for (const string name :
        {"HF_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_ACCESS_KEY_ID", "PGPASSWORD", "DB_PASSWD", "apiKey", "REGISTRY_AUTH",
-        "MY_CREDENTIALS", "NCCL_SECRET_TOKEN_2", "SMTP_PASS", "CI_JOB_TOKEN"}) {
+        "MY_CREDENTIALS", "NCCL_SECRET_TOKEN_2", "SMTP_PASS", "CI_JOB_TOKEN", "MONGO_PASS", "SSHPASS", "HF_TOKENS",
+        "RABBITMQ_DEFAULT_PASS", "PG_PWD", "DBPASS", "ES_PW"}) {
     EXPECT_EQ(masked({"got open-sesame."}, values_of(name + "=open-sesame\n")), "got ***********.") << name;
   }
   EXPECT_EQ(masked({kHex}, values_of("OPENAI_KEY=" + kHex)), stars(kHex));
   EXPECT_EQ(masked({"bad hunter2"}, values_of("DATABASE_URL=postgres://app:hunter2@db/runs")), "bad *******");
-  for (const string entry : {"TOKENIZERS_PARALLELISM=false", "MAX_TOKENS=4096", "TOKEN_BUDGET=100000000",
-                             "SSH_AUTH_SOCK=/tmp/ssh-Xy1/agent.7", "GOOGLE_APPLICATION_CREDENTIALS=/etc/gcp/key.json",
-                             "HF_TOKEN_PATH=cache/token", "GIT_AUTHOR_NAME=somebody", "HF_HUB_DISABLE_IMPLICIT_TOKEN=1",
-                             "AUTH=disabled", "PWD=/home/me/run-2025", "OPENAI_API_KEY=EMPTY"}) {
+  for (const string list : {"first-key,second-key", "first-key second-key", R"(["first-key", "second-key"])"}) {
+    EXPECT_EQ(masked({"second-key, first-key"}, values_of("API_KEYS=" + list)), "**********, *********") << list;
+  }
+  for (const string entry :
+       {"PWD=/aB3xK9mQ2/zR7tY4wE1/uI8oP5aS6dF0gH", "OLDPWD=/aB3xK9mQ2/zR7tY4wE1/uI8oP5aS6dF0gH", "BYPASS=everything",
+        "COMPASS=north-west", "FORWARD_PASS=compiled", "GPU_PASS_THROUGH=everything", "TRAIN_TOKENS=1.500e12",
+        "STOP_TOKENS=Observation,Question", "TOKENIZERS_PARALLELISM=false", "MAX_TOKENS=4096", "TOKEN_BUDGET=100000000",
+        "SSH_AUTH_SOCK=/tmp/ssh-Xy1/agent.7", "GOOGLE_APPLICATION_CREDENTIALS=/etc/gcp/key.json",
+        "HF_TOKEN_PATH=cache/token", "GIT_AUTHOR_NAME=somebody", "HF_HUB_DISABLE_IMPLICIT_TOKEN=1", "AUTH=disabled",
+        "PWD=/home/me/run-2025", "OPENAI_API_KEY=EMPTY"}) {
     EXPECT_EQ(values_of(entry), "") << entry;
   }
 }
