@@ -14,6 +14,7 @@
 #include "loader/no_cancellation.h"
 #include "options/options.h"
 #include "safe/files.h"
+#include "safe/sanitizers.h"
 #include "safe/system.h"
 #include "safe/valgrind.h"
 #include "safe/writer.h"
@@ -104,6 +105,26 @@ class HeldStandardStreams {
   std::array<safe::Fd, 3> held_;
 };
 
+// On AArch64 unw_backtrace gives each address less one, and invents frames beyond a function that signs its return
+// address. It also frees a thread's cache so late that ThreadSanitizer has left the thread, and crashes.
+bool can_use_fast_trace() {
+#if defined(__aarch64__)
+  return false;
+#else
+  return !safe::job_has_thread_sanitizer();
+#endif
+}
+
+// Returns how many of the calling thread's return addresses it stored.
+size_t trace(Addresses& addresses) {
+  auto& all = addresses.innermost_first;
+  if (can_use_fast_trace())
+    return std::max(g_unwind.backtrace(reinterpret_cast<void**>(all.data()), static_cast<int>(all.size())), 0);
+  find_return_slots(addresses);
+  for (uintptr_t& word : std::span(all).first(addresses.count)) word = *reinterpret_cast<const uintptr_t*>(word);
+  return addresses.count;
+}
+
 bool open_unwinder() {
   const loader::NoCancellation no_cancellation;
   const HeldStandardStreams streams;
@@ -121,27 +142,14 @@ bool open_unwinder() {
       bind(g_unwind.get_save_loc, generic, NCCLGUARD_SYMBOL(unw_get_save_loc))) {
     bind(g_unwind.get_context, local, NCCLGUARD_SYMBOL(UNW_ARCH_OBJ(getcontext)));
     g_unwind.blocked_threads = make_checked_space(generic);
-    void* innermost = nullptr;
-    g_unwind.backtrace(&innermost, 1);
+    Addresses unused;
+    trace(unused);
     return true;
   }
   safe::Buffer<1024> message;
   message << "cannot load libunwind from " << folder.view() << "; call sites outside Python will not be recorded";
   options::warn(message.view());
   return false;
-}
-
-// Returns how many of the calling thread's return addresses it stored.
-size_t trace(Addresses& addresses) {
-  auto& all = addresses.innermost_first;
-#if defined(__aarch64__)
-  // Here unw_backtrace gives each address less one, and invents frames beyond a function that signs its return address.
-  find_return_slots(addresses);
-  for (uintptr_t& word : std::span(all).first(addresses.count)) word = *reinterpret_cast<const uintptr_t*>(word);
-  return addresses.count;
-#else
-  return std::max(g_unwind.backtrace(reinterpret_cast<void**>(all.data()), static_cast<int>(all.size())), 0);
-#endif
 }
 
 }  // namespace

@@ -13,10 +13,19 @@ extern "C" {
 
 namespace ncclguard::safe {
 
+// False where the shim was built with it too, and is checked itself.
+inline bool job_has_thread_sanitizer() {
+#if defined(__SANITIZE_THREAD__)
+  return false;
+#else
+  return AnnotateIgnoreWritesBegin != nullptr && AnnotateIgnoreWritesEnd != nullptr;
+#endif
+}
+
 class HiddenFromSanitizers {
  public:
   HiddenFromSanitizers() {
-    if (kShimIsPlain && AnnotateIgnoreWritesBegin != nullptr) [[unlikely]]
+    if (job_has_thread_sanitizer()) [[unlikely]]
       AnnotateIgnoreWritesBegin(nullptr, 0);
     if (__msan_scoped_disable_interceptor_checks != nullptr) [[unlikely]]
       __msan_scoped_disable_interceptor_checks();
@@ -24,18 +33,11 @@ class HiddenFromSanitizers {
   HiddenFromSanitizers(const HiddenFromSanitizers&) = delete;
   HiddenFromSanitizers& operator=(const HiddenFromSanitizers&) = delete;
   ~HiddenFromSanitizers() {
-    if (kShimIsPlain && AnnotateIgnoreWritesEnd != nullptr) [[unlikely]]
+    if (job_has_thread_sanitizer()) [[unlikely]]
       AnnotateIgnoreWritesEnd(nullptr, 0);
     if (__msan_scoped_enable_interceptor_checks != nullptr) [[unlikely]]
       __msan_scoped_enable_interceptor_checks();
   }
-
- private:
-#if defined(__SANITIZE_THREAD__)
-  static constexpr bool kShimIsPlain = false;
-#else
-  static constexpr bool kShimIsPlain = true;
-#endif
 };
 
 }  // namespace ncclguard::safe
