@@ -13,4 +13,7 @@ inline constexpr std::string_view kTemporaryPrefix = "ncclguard-";
 // In a process's folder that is not under NCCLGUARD_DIR. It holds the path of NCCLGUARD_DIR.
 inline constexpr const char* kOriginFile = ".origin";
 
+// In the folder of a process whose journal is in memory. That process holds a shared lock on it while it lives.
+inline constexpr const char* kLockFile = ".lock";
+
 }  // namespace ncclguard::folders

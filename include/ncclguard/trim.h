@@ -28,8 +28,12 @@ inline bool may_be_ring(format::SectionKind kind) {
          kind > kAnnotations;
 }
 
-// The header of the trimmed file. Nothing if `whole` is damaged, or there is little to gain.
-inline std::optional<format::Header> plan(const format::Header& whole, uint64_t file_size) {
+inline constexpr uint64_t kWholeRings = UINT64_MAX;
+
+// The header of the trimmed file, whose rings keep their newest `ring_tail` records, a power of two. Nothing if
+// `whole` is damaged, or there is little to gain.
+inline std::optional<format::Header> plan(const format::Header& whole, uint64_t file_size,
+                                          uint64_t ring_tail = kWholeRings) {
   constexpr uint64_t kLeastGain = 64 << 10;
   constexpr uint64_t kLargestFile = 1 << 30;
   constexpr uint64_t kAlignment = 8;
@@ -48,6 +52,8 @@ inline std::optional<format::Header> plan(const format::Header& whole, uint64_t 
     // A ring that has not wrapped holds each record at the same index whatever its capacity.
     const uint64_t used = std::min(section.claimed, section.capacity);
     section.capacity = may_be_ring(section.kind) ? std::min(section.capacity, std::bit_ceil(used)) : used;
+    const bool is_ring = may_be_ring(section.kind) && section.kind <= format::SectionKind::kAnnotations;
+    if (is_ring && std::has_single_bit(section.capacity)) section.capacity = std::min(section.capacity, ring_tail);
     section.offset = (trimmed.file_size + kAlignment - 1) / kAlignment * kAlignment;
     trimmed.file_size = section.offset + section.capacity * section.record_size;
   }
@@ -58,31 +64,49 @@ inline void punch_hole(int file, uint64_t from, uint64_t to) {
   syscall(SYS_fallocate, file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, from, to - from);
 }
 
-// Gives back the blocks of the journal's unused room, which works on a full disk too. Then writes the trimmed journal
-// to the empty file `copy`, which the caller puts in its place if this returns true. The caller holds the journal's
-// exclusive lock.
-inline bool write(int journal, int copy, std::span<char> buffer) {
+// Gives back the blocks of a journal's unused room, which is quick and works on a full disk. Returns its header, or
+// nothing if it is not worth trimming. The caller holds the journal's exclusive lock.
+inline std::optional<format::Header> release_room(int journal, uint64_t ring_tail = kWholeRings) {
   struct stat status {};
   format::Header whole{};
-  if (fstat(journal, &status) != 0 || syscall(SYS_pread64, journal, &whole, sizeof whole, 0L) < 0) return false;
-  const std::optional<format::Header> trimmed = plan(whole, static_cast<uint64_t>(status.st_size));
-  if (!trimmed) return false;
+  if (fstat(journal, &status) != 0 || syscall(SYS_pread64, journal, &whole, sizeof whole, 0L) < 0 ||
+      !plan(whole, static_cast<uint64_t>(status.st_size), ring_tail)) {
+    return std::nullopt;
+  }
   for (const format::Section& section : whole.sections)
     punch_hole(journal, section.offset + used_bytes(section), section.offset + section.capacity * section.record_size);
+  return whole;
+}
+
+// Does that, and then writes the trimmed journal to the empty file `copy`, which the caller puts in its place if this
+// returns true.
+inline bool write(int journal, int copy, std::span<char> buffer, uint64_t ring_tail = kWholeRings) {
+  const std::optional<format::Header> whole = release_room(journal, ring_tail);
+  if (!whole) return false;
+  const std::optional<format::Header> trimmed = plan(*whole, whole->file_size, ring_tail);
+  struct stat status {};
+  if (!trimmed || fstat(journal, &status) != 0) return false;
 
   rlimit limit{};  // beyond it, a write raises SIGXFSZ
   if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < trimmed->file_size || buffer.empty()) return false;
   for (uint32_t index = 0; index < format::kMaxSections; ++index) {
-    const uint64_t bytes = used_bytes(whole.sections[index]);
-    for (uint64_t done = 0; done < bytes; done += buffer.size()) {
-      const auto piece = static_cast<long>(std::min<uint64_t>(buffer.size(), bytes - done));
-      if (syscall(SYS_pread64, journal, buffer.data(), piece, whole.sections[index].offset + done) != piece ||
-          syscall(SYS_pwrite64, copy, buffer.data(), piece, trimmed->sections[index].offset + done) != piece) {
+    const format::Section& from = whole->sections[index];
+    const format::Section& to = trimmed->sections[index];
+    const uint64_t bytes = used_bytes(to);
+    // In a ring that is cut, the oldest record kept need not be in the first slot.
+    const uint64_t oldest = bytes != 0 && bytes < used_bytes(from) ? from.claimed - to.capacity : 0;
+    for (uint64_t done = 0; done < bytes;) {
+      const uint64_t source = (oldest % from.capacity * from.record_size + done) % (from.capacity * from.record_size);
+      const uint64_t target = (oldest % to.capacity * to.record_size + done) % bytes;
+      const auto piece = static_cast<long>(std::min({uint64_t{buffer.size()}, bytes - done, bytes - target}));
+      if (syscall(SYS_pread64, journal, buffer.data(), piece, from.offset + source) != piece ||
+          syscall(SYS_pwrite64, copy, buffer.data(), piece, to.offset + target) != piece) {
         return false;
       }
+      done += static_cast<uint64_t>(piece);
     }
   }
-  return syscall(SYS_pwrite64, copy, &*trimmed, sizeof whole, 0L) == sizeof whole &&
+  return syscall(SYS_pwrite64, copy, &*trimmed, sizeof *whole, 0L) == sizeof *whole &&
          syscall(SYS_ftruncate, copy, trimmed->file_size) == 0 && fchmod(copy, status.st_mode & ACCESSPERMS) == 0 &&
          syscall(SYS_fdatasync, copy) == 0;
 }

@@ -3,6 +3,7 @@
 #include <cerrno>
 
 #include "incident/summary.h"
+#include "journal/room.h"
 #include "journal/snapshot.h"
 #include "journal/storage.h"
 #include "safe/arena.h"
@@ -16,7 +17,8 @@ bool DossierFiles::save_state(const safe::Fd& folder) {
 
 bool DossierFiles::save_evidence(const safe::Fd& folder, bool with_journal) {
   constexpr size_t kLongestSummary = 1 << 20;
-  if (with_journal && !journal::save_copy(folder, journal::Extent::kWhole)) return false;
+  if (with_journal && !journal::save_copy(folder, journal::Extent::kWhole, journal::room_for_copy(folder)))
+    return false;
   const safe::Arena<char> room(kLongestSummary);
   if (room.slots().empty()) return false;
   safe::Writer summary(room.slots());

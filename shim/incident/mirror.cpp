@@ -3,7 +3,6 @@
 #include "incident/files.h"
 #include "incident/lookup.h"
 #include "incident/pruner.h"
-#include "journal/mapping.h"
 #include "journal/room.h"
 #include "journal/storage.h"
 #include "safe/worker.h"
@@ -40,9 +39,11 @@ uint64_t long_waits() {
 
 void write(const journal::Folder& mirror, bool evidence) {
   const safe::Fd folder = journal::create_mirror() ? mirror.open() : safe::Fd();
-  // A second copy is not worth the room of the checkpoint that the job may be about to write.
+  // A second copy is not worth the room of the checkpoint that the job may be about to write. On a network
+  // even a short one is, since the first stays on its node.
+  const journal::Extent least = journal::mirror_is_remote() ? journal::Extent::kTail : journal::Extent::kWhole;
   const bool with_journal =
-      evidence && (!journal::local_folder().created() || journal::can_spare(folder, journal::recorded_bytes()));
+      evidence && (!journal::local_folder().created() || journal::copy_bytes(least) <= journal::room_for_copy(folder));
   g_written = folder && g_files.save_state(folder) && (!evidence || g_files.save_evidence(folder, with_journal));
   const bool full = !g_written && (errno == ENOSPC || errno == EDQUOT);
   if (!g_written) warn_unwritable(mirror);

@@ -31,7 +31,8 @@ uint64_t prune_local_folder() {
 
 uint64_t prune_mirror_folder() {
   journal::Limit limit = journal::keep_limit();
-  if (limit.free_room && g_mirror_full) limit.free_room = 0;
+  // A local disk tells how much room it has, and trimming may be about to free some.
+  if (limit.free_room && g_mirror_full && journal::mirror_is_remote()) limit.free_room = 0;
   if (g_mirror_wanted && is_worth_a_walk(g_mirror_is_slow))
     g_mirror_is_slow = journal::prune(*journal::mirror_folder(), limit, g_pace) || journal::mirror_is_remote();
   return safe::kForever;

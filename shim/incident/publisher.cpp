@@ -14,7 +14,7 @@
 #include "incident/raising.h"
 #include "incident/signals.h"
 #include "incident/table.h"
-#include "journal/mapping.h"
+#include "journal/life_lock.h"
 #include "journal/room.h"
 #include "journal/snapshot.h"
 #include "journal/storage.h"
@@ -75,7 +75,9 @@ void refresh_copy() {
   g_next_copy = safe::deadline_in(kCopyPeriod);
   if (journal::journal_in_place()) return;
   const safe::Fd folder = local.open();
-  if (journal::can_spare(folder, journal::recorded_bytes())) journal::save_copy(folder, extent_to_keep());
+  journal::hold_life_lock(folder);
+  if (journal::can_spare(folder, journal::copy_bytes(journal::Extent::kTail)))
+    journal::replace_by_copy(extent_to_keep());
 }
 
 // A signal that nobody catches would give a dying process another status.

@@ -1,6 +1,5 @@
 #include "journal/catalog.h"
 
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -8,9 +7,8 @@
 #include <cstring>
 
 #include "journal/naming.h"
+#include "journal/reclaim.h"
 #include "ncclguard/fnv1a.h"
-#include "ncclguard/format.h"
-#include "ncclguard/trim.h"
 
 namespace ncclguard::journal {
 namespace {
@@ -40,19 +38,6 @@ bool is_sound(const Entry& entry) {
     return name.size() < field.size() && name.find('/') == std::string_view::npos && fnv1a(name) == hash;
   };
   return is_name(entry.job, entry.job_hash) && is_name(entry.name, entry.name_hash);
-}
-
-void trim_journal(const safe::Fd& job, const char* name) {
-  constexpr size_t kBufferBytes = 64 << 10;
-  Listing files(job, name);
-  const safe::Fd journal = safe::open_at(files.folder().get(), format::kJournalFile, O_RDWR | O_NOFOLLOW | O_NONBLOCK);
-  if (flock(journal.get(), LOCK_EX | LOCK_NB) != 0) return;
-  while (const char* file = files.next()) {
-    if (is_draft_of(format::kJournalFile, file)) unlinkat(files.folder().get(), file, 0);
-  }
-  Replacement copy(files.folder(), format::kJournalFile);
-  if (trim::write(journal.get(), copy.file().get(), safe::Arena<char>(kBufferBytes).slots())) copy.commit();
-  flock(journal.get(), LOCK_UN);
 }
 
 }  // namespace
@@ -157,10 +142,10 @@ void Catalog::list_job(const char* job, std::span<const Entry> known) {
       whole = whole && is_known;
       continue;
     }
-    std::optional<Dossier> dossier = survey(names.folder(), name);
+    std::optional<Dossier> dossier = survey(names.folder(), job, name);
     if (dossier && dossier->live == 0 && dossier->untrimmed != 0) {
       trim_journal(names.folder(), name);
-      dossier = survey(names.folder(), name);
+      dossier = survey(names.folder(), job, name);
     }
     if (!dossier) continue;
     entry.dossier = *dossier;

@@ -62,10 +62,14 @@ bool move_to_file(const safe::Fd& file) {
 
 uint64_t journal_bytes() { return kEmpty.file_size; }
 
-uint64_t recorded_bytes() {
-  uint64_t bytes = sizeof kEmpty;
-  for (const SectionPlan& plan : kPlan) bytes += used_bytes(plan);
-  return bytes;
+void punch_unused_room(const safe::Fd& file) {
+  constexpr uint64_t kMargin = 16 << 10;  // other threads go on writing
+  for (const SectionPlan& plan : kPlan) {
+    const uint64_t start = kEmpty.sections[static_cast<size_t>(plan.kind)].offset;
+    const uint64_t from = start + used_bytes(plan) + kMargin;
+    const uint64_t to = start + plan.capacity * plan.record_size;
+    if (from < to) trim::punch_hole(file.get(), from, to);
+  }
 }
 
 // Memory takes the place of each range first, since a write to a hole in a full disk would raise SIGBUS.

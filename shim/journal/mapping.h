@@ -56,9 +56,11 @@ bool map_memory();
 // Moves the journal into an empty file that has every block reserved. No other thread may be using it yet.
 bool move_to_file(const safe::Fd& file);
 
-// The size of that file, and how much of it holds records.
+// The size of that file.
 uint64_t journal_bytes();
-uint64_t recorded_bytes();
+
+// Gives back most of the file's unused blocks, and leaves it mapped. They must be reserved again if recording goes on.
+void punch_unused_room(const safe::Fd& file);
 
 // Gives back most of the file's unused room. What is recorded there from now on is in memory alone.
 void release_unused_room(const safe::Fd& file);

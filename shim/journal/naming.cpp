@@ -1,5 +1,7 @@
 #include "journal/naming.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 
@@ -27,6 +29,12 @@ void write_label(safe::Writer& out, std::string_view label) {
 
 void write_job_name(safe::Writer& out, const format::Process& process) {
   write_label(out, process.job != 0 ? text(process.job) : folders::kUnlabelledJob);
+}
+
+bool is_job_name(std::string_view name, std::string_view label) {
+  safe::Buffer<kLongestLabel + 16> usual;
+  write_label(usual, label);
+  return name == usual.view() || name == (usual << "-u" << geteuid()).view();
 }
 
 void write_process_name(safe::Writer& out, const format::Process& process) {

@@ -12,6 +12,9 @@ inline constexpr std::string_view kWarningMarker = ".warned-";  // the start of 
 
 void write_job_name(safe::Writer& out, const format::Process& process);
 
+// Whether the shim gives a job's folder this name for that label.
+bool is_job_name(std::string_view name, std::string_view label);
+
 // Such as 20260131T235959Z-node05-r3-p4121.
 void write_process_name(safe::Writer& out, const format::Process& process);
 bool is_process_name(std::string_view name);

@@ -8,6 +8,7 @@
 
 #include "journal/catalog.h"
 #include "journal/naming.h"
+#include "journal/reclaim.h"
 #include "journal/room.h"
 #include "journal/runs.h"
 
@@ -36,11 +37,37 @@ void remove_if_spent(const safe::Fd& root, const char* job) {
   unlinkat(root.get(), job, AT_REMOVEDIR);
 }
 
+safe::Fd open_job(const safe::Fd& root, const Run& run) {
+  return safe::open_at(root.get(), run.members[0].job, O_PATH | O_DIRECTORY | O_NOFOLLOW);
+}
+
+// The entry may come from the index, and the folder may have changed since.
+bool has_ended(const safe::Fd& job, const Entry& entry) {
+  const std::optional<Dossier> now = survey(job, entry.job, entry.name);
+  return now && now->live == 0;
+}
+
+// Returns the bytes gained.
+uint64_t shrink(const safe::Fd& root, Run& run, const Pace& pace) {
+  constexpr uint64_t kSmallDossier = 768 << 10;
+  uint64_t gained = 0;
+  for (Entry& entry : run.members) {
+    if (entry.dossier.readable == 0 || entry.dossier.bytes <= kSmallDossier || pace.out_of_time()) continue;
+    const safe::Fd job = open_job(root, run);
+    if (!has_ended(job, entry)) continue;
+    shrink_dossier(job, entry.name);
+    const uint64_t left =
+        std::min(entry.dossier.bytes, survey(job, entry.job, entry.name).value_or(entry.dossier).bytes);
+    gained += std::exchange(entry.dossier.bytes, left) - left;
+  }
+  run.bytes -= gained;
+  return gained;
+}
+
 void remove(const safe::Fd& root, const Run& run) {
-  const safe::Fd job = safe::open_at(root.get(), run.members[0].job, O_PATH | O_DIRECTORY | O_NOFOLLOW);
+  const safe::Fd job = open_job(root, run);
   for (const Entry& entry : run.members) {
-    // The entry may come from the index, and the folder may have changed since.
-    if (const std::optional<Dossier> now = survey(job, entry.name); !now || now->live != 0) continue;
+    if (!has_ended(job, entry)) continue;
     Listing files(job, entry.name);
     while (const char* file = files.next()) {
       if (is_dossier_file(file)) unlinkat(files.folder().get(), file, 0);
@@ -56,11 +83,19 @@ void remove_excess(const safe::Fd& root, const Catalog& catalog, const Folder& o
   const EndedRuns ended = find_ended_runs(catalog.entries(), own, room.slots());
   uint64_t bytes = ended.bytes + catalog.root_bytes();
   const uint64_t most = catalog.allowed(bytes);
-  for (const Run& run : ended.removable) {
-    if (bytes <= most || pace.out_of_time()) break;
-    bytes -= run.bytes;
-    remove(root, run);
+  const auto must_go_on = [&] { return bytes > most && !pace.out_of_time(); };
+  const auto remove_from = [&](std::span<const Run> runs) {
+    for (const Run& run : runs) {
+      if (!must_go_on()) return;
+      bytes -= run.bytes;
+      remove(root, run);
+    }
+  };
+  remove_from(ended.removable);
+  for (Run& run : ended.fresh_failures) {
+    if (must_go_on()) bytes -= shrink(root, run, pace);
   }
+  remove_from(ended.fresh_failures);
 }
 
 }  // namespace

@@ -8,6 +8,9 @@
 
 #include <algorithm>
 
+#include "journal/survey.h"
+#include "ncclguard/format.h"
+
 namespace ncclguard::journal {
 namespace {
 
@@ -38,5 +41,12 @@ uint64_t free_room(const safe::Fd& folder) {
 
 bool can_spare(const safe::Fd& folder, uint64_t bytes) { return free_room(folder) >= (kTimesLeftFree + 1) * bytes; }
 bool could_spare(const safe::Fd& folder, uint64_t bytes) { return free_room(folder) >= kTimesLeftFree * bytes; }
+
+// A node's ranks all ask at the same moment. A copy that is no larger than the file it replaces costs nothing for long.
+uint64_t room_for_copy(const safe::Fd& folder) {
+  constexpr uint64_t kRanksOnNode = 8;
+  const uint64_t spare = free_room(folder) / (kTimesLeftFree + 1);
+  return std::max(spare / kRanksOnNode, std::min(spare, disk_bytes(folder, format::kJournalFile)));
+}
 
 }  // namespace ncclguard::journal

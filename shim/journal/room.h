@@ -16,4 +16,7 @@ bool can_spare(const safe::Fd& folder, uint64_t bytes);
 // The same for bytes that have just been written.
 bool could_spare(const safe::Fd& folder, uint64_t bytes);
 
+// The size that a copy of the journal may have in a process's folder.
+uint64_t room_for_copy(const safe::Fd& folder);
+
 }  // namespace ncclguard::journal

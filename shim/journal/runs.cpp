@@ -1,6 +1,7 @@
 #include "journal/runs.h"
 
 #include <algorithm>
+#include <bitset>
 #include <tuple>
 
 namespace ncclguard::journal {
@@ -10,10 +11,44 @@ constexpr auto kMinute = static_cast<int64_t>(60 * safe::kSecond);
 constexpr int64_t kDay = kMinute * 60 * 24;
 
 // Lives that overlap in a chain, or that of one long-lived process, must not make one run without end. So a run takes
-// only this many processes after its first has ended, or as many as the job has ranks.
+// only this many processes after its first has ended, and then the rest of their launch.
 constexpr int32_t kMostLatecomers = 8;
 
 std::pair<uint64_t, uint64_t> job_of(const Entry& entry) { return {entry.job_hash, entry.dossier.workload}; }
+
+// The ranks that a run has so far.
+class Ranks {
+ public:
+  // One rank may die before the others have reached their GPUs. Once a rank has come twice, launches cannot be told
+  // apart this way.
+  bool lacks(const Dossier& dossier) const {
+    return last_ != nullptr && !repeated_ && dossier.rank >= 0 && !ranks_[slot(dossier)] &&
+           dossier.started / kMinute - last_->started / kMinute <= kLongestStartMinutes;
+  }
+
+  // Whether to end the run before this process might part ranks that ran together.
+  bool surrounds(const Dossier& dossier) const {
+    if (last_ == nullptr || last_->rank == dossier.rank) return false;
+    return (last_->live != 0 || last_->ended >= dossier.started) &&
+           (dossier.rank >= 0 || dossier.started / kMinute - last_->started / kMinute <= 1);
+  }
+
+  void add(const Dossier& dossier) {
+    if (dossier.rank < 0) return;
+    repeated_ = repeated_ || ranks_[slot(dossier)];
+    ranks_[slot(dossier)] = true;
+    last_ = &dossier;
+  }
+
+ private:
+  static constexpr int64_t kLongestStartMinutes = 10;
+  static constexpr size_t kSlots = 1 << 15;
+  static size_t slot(const Dossier& dossier) { return static_cast<size_t>(dossier.rank) % kSlots; }
+
+  std::bitset<kSlots> ranks_;
+  const Dossier* last_ = nullptr;
+  bool repeated_ = false;
+};
 
 // The first run of `entries`, which are in order of job and start.
 Run first_run(std::span<Entry> entries, const Folder& own) {
@@ -22,10 +57,13 @@ Run first_run(std::span<Entry> entries, const Folder& own) {
   int64_t first_failure = INT64_MAX;
   int32_t latecomers = 0;
   size_t count = 0;
+  Ranks ranks;
   for (const Entry& entry : entries) {
     const Dossier& dossier = entry.dossier;
-    if (job_of(entry) != job_of(entries[0]) || dossier.started > run.ended) break;
-    if (dossier.started > first_end && ++latecomers > std::max(kMostLatecomers, dossier.world_size)) break;
+    if (job_of(entry) != job_of(entries[0])) break;
+    const bool too_late = dossier.started > first_end && ++latecomers > kMostLatecomers;
+    if (!ranks.lacks(dossier) && (dossier.started > run.ended || (too_late && !ranks.surrounds(dossier)))) break;
+    ranks.add(dossier);
     ++count;
     // A live process's last sign of life is always a little old.
     const int64_t ended = dossier.live != 0 ? INT64_MAX : dossier.ended;
@@ -98,10 +136,14 @@ EndedRuns find_ended_runs(std::span<Entry> entries, const Folder& own, std::span
   const Entry* newest = newest_failure(runs, now);
   const auto spared =
       std::ranges::remove_if(runs, [&](const Run& run) { return run.own || run.members.data() == newest; });
-  ended.removable = {runs.begin(), spared.begin()};
-  std::ranges::sort(ended.removable, {}, [&](const Run& run) {
-    return std::tuple(run.failure != 0, run.ended >= now - kDay, !run.repeated || run.begins_crash_loop, run.ended);
-  });
+  const std::span<Run> rest(runs.begin(), spared.begin());
+  const auto worth = [&](const Run& run) {
+    return std::tuple(run.failure != 0, run.ended >= now - kDay, !run.repeated || run.begins_crash_loop);
+  };
+  std::ranges::sort(rest, {}, [&](const Run& run) { return std::pair(worth(run), run.ended); });
+  const auto first_fresh = std::ranges::find(rest, std::tuple(true, true, true), worth);
+  ended.removable = {rest.begin(), first_fresh};
+  ended.fresh_failures = {first_fresh, rest.end()};
   return ended;
 }
 

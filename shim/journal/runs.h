@@ -8,7 +8,7 @@
 
 namespace ncclguard::journal {
 
-// A job's processes whose lives overlap.
+// A job's processes whose lives overlap, or that are ranks of one launch.
 struct Run {
   std::span<Entry> members;
   uint64_t bytes = 0;
@@ -22,8 +22,9 @@ struct Run {
 };
 
 struct EndedRuns {
-  std::span<Run> removable;  // the least useful first
-  uint64_t bytes = 0;        // of all ended runs, with their jobs' folders
+  std::span<Run> removable;       // the least useful first
+  std::span<Run> fresh_failures;  // the last day's that are no repeats, oldest first; they go after those
+  uint64_t bytes = 0;             // of all ended runs, with their jobs' folders
 };
 
 // Reorders `entries`. `room` has a place for each of them.

@@ -16,6 +16,26 @@ using Word = uint32_t;  // every record is a whole number of these, and its mark
 
 constexpr uint64_t kAlignment = 8;
 constexpr size_t kBufferBytes = 16 << 10;
+constexpr int kDeepestCut = 8;
+
+// Each cut halves the rings.
+uint64_t most_records(const SectionPlan& plan, int cut) {
+  const uint64_t tail = std::min(plan.tail, plan.capacity);
+  if (cut == kDeepestCut) return tail;
+  return plan.ring ? std::max(tail, plan.capacity >> cut) : plan.capacity;
+}
+
+uint64_t bytes_after(int cut) {
+  uint64_t bytes = sizeof(format::Header);
+  for (const SectionPlan& plan : kPlan) {
+    const uint64_t claimed = safe::load(g_header->sections[static_cast<size_t>(plan.kind)].claimed);
+    const uint64_t records = std::min(claimed, most_records(plan, cut));
+    bytes += (plan.ring ? std::bit_ceil(records) : records) * plan.record_size;
+  }
+  return bytes;
+}
+
+int least_cut(Extent extent) { return extent == Extent::kTail ? kDeepestCut : 0; }
 
 class Output {
  public:
@@ -84,11 +104,11 @@ void flag_process(format::Process& copy, Extent extent) {
   if (copy.ending == format::Ending::kNone || copy.ending == format::Ending::kExiting) copy.flags |= format::kSnapshot;
 }
 
-format::Section copy_section(Output& out, const SectionPlan& plan, Extent extent) {
+format::Section copy_section(Output& out, const SectionPlan& plan, Extent extent, int cut) {
   const format::Section& live = g_header->sections[static_cast<size_t>(plan.kind)];
   const char* slots = reinterpret_cast<const char*>(g_header) + live.offset;
   const uint64_t claimed = safe::load(live.claimed);
-  const uint64_t most = extent == Extent::kTail ? std::min(plan.tail, plan.capacity) : plan.capacity;
+  const uint64_t most = most_records(plan, cut);
   out.room((kAlignment - out.position() % kAlignment) % kAlignment);
   format::Section copy{plan.kind, plan.record_size, out.position(), std::min(claimed, most), most == 0 ? 0 : claimed};
 
@@ -109,7 +129,11 @@ format::Section copy_section(Output& out, const SectionPlan& plan, Extent extent
 
 }  // namespace
 
-bool save_copy(const safe::Fd& folder, Extent extent) {
+uint64_t copy_bytes(Extent extent) { return bytes_after(least_cut(extent)); }
+
+bool save_copy(const safe::Fd& folder, Extent extent, uint64_t most_bytes) {
+  int cut = least_cut(extent);
+  while (cut < kDeepestCut && bytes_after(cut) > most_bytes) ++cut;
   Replacement replacement(folder, format::kJournalFile);
   const safe::Arena<char> buffer(kBufferBytes);  // the stack may be a small one
   if (!replacement.file() || buffer.slots().empty()) return false;
@@ -117,7 +141,7 @@ bool save_copy(const safe::Fd& folder, Extent extent) {
   Output out(replacement.file(), buffer.slots());
   out.room(sizeof header);
   for (const SectionPlan& plan : kPlan)
-    header.sections[static_cast<size_t>(plan.kind)] = copy_section(out, plan, extent);
+    header.sections[static_cast<size_t>(plan.kind)] = copy_section(out, plan, extent, cut);
   header.file_size = out.position();
   return out.flush() &&
          safe::write_at(replacement.file(), {reinterpret_cast<const char*>(&header), sizeof header}, 0) &&

@@ -3,14 +3,17 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 
 #include "journal/journal.h"
+#include "journal/life_lock.h"
 #include "journal/mapping.h"
 #include "journal/naming.h"
+#include "journal/reclaim.h"
 #include "journal/room.h"
 #include "ncclguard/fnv1a.h"
 #include "ncclguard/folders.h"
@@ -94,17 +97,42 @@ bool create_journal(const safe::Fd& folder) {
   return true;
 }
 
-bool settle_in(std::string_view root, Folder::Root kind, bool live) {
-  g_local.set_root(root, kind);
-  if (const safe::Fd top = g_local.open_root(); !top || !has_room(top, live) || !create(g_local)) return false;
+bool try_to_settle(const safe::Fd& root, bool live) {
+  if (!has_room(root, live) || !create(g_local)) return false;
   const safe::Fd folder = g_local.open();
-  if (!(live ? create_journal(folder) : save_copy(folder, Extent::kWhole))) {
+  if (!(live ? create_journal(folder) : save_copy(folder, Extent::kWhole, room_for_copy(folder)))) {
     g_local.remove_if_empty();
     return false;
   }
   if (!g_chosen.root().empty() && g_local.root() != g_chosen.root())
     replace_file(folder, folders::kOriginFile, g_chosen.root());
   return true;
+}
+
+// Killed processes' room is taken back here, since this one may not live until pruning gets to it. The pause is for
+// other ranks that are doing the same, and keeps them from all reserving at one moment again.
+bool settle_in(std::string_view root, Folder::Root kind, bool live) {
+  constexpr uint64_t kUsualSearch = 10 * safe::kMillisecond;
+  constexpr uint64_t kLongestSearch = 250 * safe::kMillisecond;
+  constexpr uint64_t kPauseStep = 2 * safe::kMillisecond;
+  constexpr uint64_t kPauses = 13;
+  g_local.set_root(root, kind);
+  const safe::Fd top = g_local.open_root();
+  if (!top) return false;
+  if (on_network(top)) return try_to_settle(top, live);
+  reclaim_room(top, kUsualSearch);
+  if (try_to_settle(top, live)) return true;
+  if (errno != kLittleRoom && errno != ENOSPC && errno != EDQUOT) return false;
+  reclaim_room(top, kLongestSearch);
+  safe::sleep_until(safe::deadline_in((1 + process().pid % kPauses) * kPauseStep));
+  return try_to_settle(top, live);
+}
+
+safe::Fd open_journal() { return safe::open_at(g_local.open().get(), format::kJournalFile, O_WRONLY | O_NOFOLLOW); }
+
+void go_on_in_memory() {
+  release_unused_room(open_journal());
+  g_journal_inode = 0;
 }
 
 const char* temporary_path(Place place) { return place == Place::kTmpdir ? g_tmpdir.c_str() : "/tmp"; }
@@ -223,6 +251,7 @@ void open_storage(Probe (*ask)(Place), bool live) {
   if (!g_local.created() && !settle_in_temporary(ask, live) && chosen.reach == Reach::kUnset) {
     explain_fallback("a temporary folder", {Reach::kFailed, errno});
   }
+  if (live && g_local.created() && g_journal_inode == 0) hold_life_lock(g_local.open());
   // A disk too full for a journal may still take the far smaller copy that an incident leaves.
   g_mirrored = usable && (!g_local.created() || g_local.root() != g_chosen.root());
 
@@ -245,11 +274,20 @@ Limit keep_limit() { return {options::get().keep_bytes, g_keep_chosen ? std::nul
 
 bool replace_by_copy(Extent extent) {
   const safe::Fd folder = g_local.open();
+  if (!journal_in_place()) return save_copy(folder, extent, room_for_copy(folder));
   if (save_copy(folder, extent)) return true;
-  if ((errno != ENOSPC && errno != EDQUOT) || !journal_in_place()) return false;
-  release_unused_room(safe::open_at(folder.get(), format::kJournalFile, O_WRONLY | O_NOFOLLOW));
-  g_journal_inode = 0;
+  if (errno != ENOSPC && errno != EDQUOT) return false;
+  go_on_in_memory();
   return save_copy(folder, extent);
+}
+
+void release_room_for_exec() {
+  if (journal_in_place()) punch_unused_room(open_journal());
+}
+
+void reserve_room_again() {
+  if (!journal_in_place() || syscall(SYS_fallocate, open_journal().get(), 0, 0L, journal_bytes()) == 0) return;
+  if (errno == ENOSPC || errno == EDQUOT) go_on_in_memory();
 }
 
 bool journal_in_place() {

@@ -50,7 +50,12 @@ const Folder& folder_to_read();
 Limit keep_limit();
 
 // Replaces the local folder's journal by a copy, which has no unused room. On a full disk that room pays for the copy.
+// A journal that had no file is cut to what the disk can spare.
 bool replace_by_copy(Extent extent);
+
+// Gives back the journal's unused room before an exec, and reserves it again after one that failed.
+void release_room_for_exec();
+void reserve_room_again();
 
 // Whether the local folder's journal file is the mapping itself.
 bool journal_in_place();

@@ -41,19 +41,34 @@ bool read_value(const safe::Fd& file, Value& value, uint64_t offset) {
   return safe::read_at(file, {reinterpret_cast<char*>(&value), sizeof value}, offset).size() == sizeof value;
 }
 
-uint64_t hash_text(const safe::Fd& file, const format::Header& header, format::Text id, uint64_t so_far) {
+std::string_view read_text(const safe::Fd& file, const format::Header& header, format::Text id, std::span<char> room) {
   const uint64_t offset = header.sections[static_cast<size_t>(format::SectionKind::kText)].offset + id;
   uint32_t length = 0;
+  if (id == 0 || !read_value(file, length, offset)) return {};
+  return safe::read_at(file, room.first(std::min<size_t>(length, room.size())), offset + sizeof length);
+}
+
+uint64_t hash_text(const safe::Fd& file, const format::Header& header, format::Text id, uint64_t so_far) {
   char text[256];
-  if (id == 0 || !read_value(file, length, offset)) return so_far;
-  return fnv1a(safe::read_at(file, {text, std::min<size_t>(length, sizeof text)}, offset + sizeof length), so_far);
+  return fnv1a(read_text(file, header, id, text), so_far);
+}
+
+// A journal that has lost its texts does not say where it belongs.
+bool is_put_aside(const safe::Fd& file, const format::Header& header, const format::Process& process,
+                  std::string_view job_name) {
+  char room[256];
+  if (read_text(file, header, process.program, room).empty()) return false;
+  const std::string_view label =
+      process.job != 0 ? read_text(file, header, process.job, room) : folders::kUnlabelledJob;
+  return !label.empty() && !is_job_name(job_name, label);
 }
 
 // Some file systems refuse the lock, and some keep it within one machine. There only the heartbeat tells.
-bool is_being_written(const safe::Fd& file, const format::Header& header, const format::Process& writer,
-                      int64_t alive) {
-  const bool taken = flock(file.get(), LOCK_EX | LOCK_NB) == 0;
+bool is_being_written(const safe::Fd& lock, const safe::Fd& file, const format::Header& header,
+                      const format::Process& writer, int64_t alive) {
+  const bool taken = flock(lock.get(), LOCK_EX | LOCK_NB) == 0;
   if (!taken && errno == EWOULDBLOCK) return true;
+  flock(lock.get(), LOCK_UN);  // a child forked meanwhile would keep it
   const bool same_machine = hash_text(file, header, writer.boot_id, fnv1a("")) == fnv1a(text(process().boot_id));
   const bool unfinished = writer.ending == format::Ending::kNone || writer.ending == format::Ending::kExiting;
   return !(taken && same_machine) && unfinished && is_recent(alive);
@@ -70,14 +85,18 @@ uint64_t hash_failure(const safe::Fd& file, const format::Header& header, const 
   return hash_text(file, header, first.message, hash_text(file, header, first.call, fnv1a(codes.view(), workload))) | 1;
 }
 
-bool read_journal(const safe::Fd& folder, Dossier& dossier) {
+enum class Found { kNothing, kJournal, kPutAside };
+
+Found read_journal(const safe::Fd& folder, std::string_view job_name, Dossier& dossier) {
   const safe::Fd file = open_file(folder, format::kJournalFile);
   format::Header header{};
   format::Process process{};
   if (!read_value(file, header, 0) || header.magic != format::kMagic ||
       !read_value(file, process, header.sections[static_cast<size_t>(format::SectionKind::kProcess)].offset)) {
-    return false;
+    return Found::kNothing;
   }
+  if (is_put_aside(file, header, process, job_name)) return Found::kPutAside;
+  const int64_t changed = dossier.ended;
   const auto wall = [&](format::Nanos time) {
     return static_cast<int64_t>(time + static_cast<uint64_t>(process.wall_offset_ns));
   };
@@ -90,12 +109,15 @@ bool read_journal(const safe::Fd& folder, Dossier& dossier) {
   const uint64_t workload = hash_text(file, header, process.directory, hash_text(file, header, process.program, 0));
   dossier.workload = process.job == 0 ? workload : 0;
   dossier.failure = clean ? 0 : hash_failure(file, header, process, workload);
-  dossier.world_size = process.world_size;
+  dossier.rank = process.rank;
   dossier.readable = true;
   dossier.untrimmed = trim::plan(header, header.file_size).has_value();
-  // A copy holds no lock.
-  if ((process.flags & format::kSnapshot) == 0) dossier.live = is_being_written(file, header, process, dossier.ended);
-  return true;
+  const safe::Fd lock = open_file(folder, folders::kLockFile);
+  // A mirror's copy has no lock, and its writer's pid may belong to another container.
+  const bool has_lock = lock || (process.flags & format::kSnapshot) == 0;
+  dossier.live =
+      has_lock ? is_being_written(lock ? lock : file, file, header, process, dossier.ended) : is_recent(changed);
+  return Found::kJournal;
 }
 
 int64_t number_after(std::string_view json, std::string_view key) {
@@ -110,6 +132,8 @@ void read_state(const safe::Fd& folder, Dossier& dossier) {
   if (!json.starts_with(format::state::kOpening)) return;
   dossier.started = static_cast<int64_t>(static_cast<uint64_t>(number_after(json, "\"started\":")) +
                                          static_cast<uint64_t>(number_after(json, "\"wall_offset_ns\":")));
+  if (json.find("\"rank\":-") == std::string_view::npos)
+    dossier.rank = static_cast<int32_t>(number_after(json, "\"rank\":"));
   dossier.readable = true;
   if (json.find("\"clean\":true") == std::string_view::npos) return;
   dossier.failure = 0;
@@ -150,8 +174,8 @@ bool is_draft_of(std::string_view file, std::string_view name) {
 }
 
 bool is_dossier_file(std::string_view name) {
-  for (const char* file :
-       {format::kJournalFile, format::kSummaryFile, format::kStateFile, format::kCoreDumpFile, folders::kOriginFile}) {
+  for (const char* file : {format::kJournalFile, format::kSummaryFile, format::kStateFile, format::kCoreDumpFile,
+                           folders::kOriginFile, folders::kLockFile}) {
     if (name == file || is_draft_of(file, name)) return true;
   }
   return false;
@@ -163,13 +187,13 @@ uint64_t disk_bytes(const safe::Fd& folder, const char* name) {
   return static_cast<uint64_t>(status.st_blocks) * kBlockBytes;
 }
 
-std::optional<Dossier> survey(const safe::Fd& job, const char* name) {
+std::optional<Dossier> survey(const safe::Fd& job, std::string_view job_name, const char* name) {
   if (!is_process_name(name)) return std::nullopt;
   Listing files(job, name);
   struct stat status {};
   if (fstat(files.folder().get(), &status) != 0 || status.st_uid != geteuid()) return std::nullopt;
   const int64_t changed = modified(status);
-  Dossier dossier{.failure = 1, .started = changed, .ended = changed, .live = may_be_live(name, changed)};
+  Dossier dossier{.failure = 1, .started = changed, .ended = changed, .rank = -1, .live = may_be_live(name, changed)};
   bool has_own_files = false;
   bool has_other_files = false;
   while (const char* file = files.next()) {
@@ -179,7 +203,9 @@ std::optional<Dossier> survey(const safe::Fd& job, const char* name) {
   }
   if (has_other_files && !has_own_files) return std::nullopt;
   if (!has_other_files) dossier.bytes += static_cast<uint64_t>(status.st_blocks) * kBlockBytes;
-  if (!read_journal(files.folder(), dossier)) read_state(files.folder(), dossier);
+  const Found found = read_journal(files.folder(), job_name, dossier);
+  if (found == Found::kPutAside) return std::nullopt;
+  if (found == Found::kNothing) read_state(files.folder(), dossier);
   return dossier;
 }
 

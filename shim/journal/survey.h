@@ -21,7 +21,7 @@ class Listing {
 
  private:
   safe::Fd folder_;
-  alignas(dirent64) char entries_[4096];
+  alignas(dirent64) char entries_[1024];  // arming walks on the job's stack, which may be small
   long size_ = 0;
   long at_ = 0;
 };
@@ -42,13 +42,13 @@ struct Dossier {
   int64_t started;    // wall time in nanoseconds
   int64_t ended;
   uint64_t bytes;
-  int32_t world_size;
+  int32_t rank;  // -1 for none
   uint8_t live;
   uint8_t readable;
   uint8_t untrimmed;  // its journal still has its unused room
 };
 
-// Nothing for a folder that is not one of this user's dossiers.
-std::optional<Dossier> survey(const safe::Fd& job, const char* name);
+// Nothing for a folder that is not one of this user's dossiers, or that somebody has put aside under another name.
+std::optional<Dossier> survey(const safe::Fd& job, std::string_view job_name, const char* name);
 
 }  // namespace ncclguard::journal
