@@ -18,6 +18,7 @@
 #include "incident/survive.h"
 #include "incident/table.h"
 #include "incident/watchdogs.h"
+#include "journal/storage.h"
 #include "options/options.h"
 #include "safe/large_stack.h"
 #include "safe/lock.h"
@@ -230,11 +231,13 @@ void begin_exec() {
     record_ending(Ending::kExited, 0);
   });
   flush_mirror(kHastyFlush);
+  journal::release_room_for_exec();
 }
 
 void undo_exec() {
   if (!armed_here()) return;
   const safe::KeepErrno keep_errno;
+  journal::reserve_room_again();
   record_ending(Ending::kNone, 0);
   safe::clear_bits(journal::process().flags, format::kReplaced);
   flush_mirror(kHastyFlush);
