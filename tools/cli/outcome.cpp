@@ -5,12 +5,16 @@
 #include <algorithm>
 #include <chrono>
 #include <csignal>
+#include <cstdlib>
+#include <filesystem>
 
 #include "cli/launch.h"
 #include "cli/reading.h"
 #include "dossier/liveness.h"
+#include "dossier/masking.h"
 #include "dossier/recent.h"
 #include "dossier/trimming.h"
+#include "ncclguard/settings.h"
 
 namespace ncclguard::cli {
 namespace {
@@ -45,8 +49,23 @@ void fill_in_signal(dossier::Dossier& dossier, const Ended& ended) {
   }
 }
 
-// Those of the command and its children, else all that began since.
+// The label that the command's processes inherit whatever launcher starts them; empty if there is none.
+std::string inherited_label() {
+  for (const char* name : {settings::kTable.at(settings::kJOB).variable, "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"}) {
+    const char* value = std::getenv(name);
+    const std::string_view label = settings::trim(value != nullptr ? value : "");
+    if (!label.empty() && label != "none") return dossier::masked(std::string(label));
+  }
+  return "";
+}
+
+std::string job_folder_of(const dossier::Attempt& attempt) {
+  return std::filesystem::path(attempt.processes.front()->path).parent_path().parent_path().filename();
+}
+
+// Those of the command and its children, else all that began since and have no other job's label.
 Attempts attempts_of(const dossier::Dossier& dossier, const Ended& ended) {
+  const std::string label = inherited_label();
   Attempts since;
   Attempts offspring;
   for (const dossier::Attempt& attempt : dossier.attempts) {
@@ -58,7 +77,7 @@ Attempts attempts_of(const dossier::Dossier& dossier, const Ended& ended) {
       is_new = true;
       is_own |= self.pid == static_cast<uint32_t>(ended.pid) || self.parent_pid == static_cast<uint32_t>(ended.pid);
     }
-    if (is_new) since.push_back(&attempt);
+    if (is_new && (label.empty() || attempt.job == label)) since.push_back(&attempt);
     if (is_own) offspring.push_back(&attempt);
   }
   return offspring.empty() ? since : offspring;
@@ -67,15 +86,22 @@ Attempts attempts_of(const dossier::Dossier& dossier, const Ended& ended) {
 }  // namespace
 
 std::optional<Outcome> outcome_of(const Ended& ended) {
-  const std::vector<std::string> folders = dossier::recent_folders(wall_time_of(ended.started) - kClockLag);
-  for (const std::string& folder : folders) dossier::trim_journal(folder);
-  dossier::Dossier dossier = dossier::load(folders);
+  dossier::Recent recent = dossier::recent_folders(wall_time_of(ended.started) - kClockLag);
+  for (const std::string& folder : recent.folders) dossier::trim_journal(folder);
+  dossier::Dossier dossier = dossier::load(recent.folders);
   Attempts attempts = attempts_of(dossier, ended);
   if (std::ranges::any_of(attempts, [](const dossier::Attempt* each) { return !each->missing_ranks.empty(); })) {
-    dossier = dossier::load(dossier::recent_folders(attempts.front()->started - kLongestHeadStart));
+    std::set<std::string> jobs;
+    for (const dossier::Attempt* attempt : attempts) jobs.insert(job_folder_of(*attempt));
+    recent = dossier::recent_folders(attempts.front()->started - kLongestHeadStart, jobs);
+    dossier = dossier::load(recent.folders);
     attempts = attempts_of(dossier, ended);
   }
   if (attempts.empty()) return std::nullopt;
+  dossier.partial = true;
+  for (dossier::Attempt& attempt : dossier.attempts) {
+    if (recent.cut_jobs.contains(job_folder_of(attempt))) attempt.number = 0;
+  }
   fill_in_signal(dossier, ended);
   symbols::Symbolizer symbolizer(library_folder());
   const diagnosis::Diagnosis found = diagnose_newest(attempts, symbolizer);

@@ -33,7 +33,7 @@ struct Group {
 struct Attempt {
   std::string job;       // the launcher's name for it, else "local-TIME-PID"
   size_t job_index = 0;  // the same for the attempts of one job, named or not
-  int number = 1;        // from 1 within its job, in order of start; above its launcher's count of restarts
+  int number = 1;  // from 1 within its job, in order of start; above its launcher's count of restarts; 0 if unknown
   WallTime started = 0;
   WallTime last_seen = 0;
   bool live = false;

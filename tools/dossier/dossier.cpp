@@ -42,6 +42,7 @@ class Collector {
     if (added) return dossier_.processes.push_back(std::move(process));
     Process& other = dossier_.processes[known->second];
     if (worth(process) > worth(other)) std::swap(process, other);
+    other.killed = other.killed || process.killed;
     // A copy of a journal is taken before the end, and a state record may tell of it.
     if (!other.current && process.last_seen() > other.last_seen()) {
       other.self.alive = process.self.alive;
@@ -67,10 +68,12 @@ class Collector {
     try {
       Process process = load_journal(item.journal, item.path, newest_collectives);
       process.live = is_alive(process);
+      const bool died = died_after_copy(process);
       // It may have ended since it was read, and then the record of how is there now.
       if (!process.live && process.self.ending == format::Ending::kNone && is_local(process)) {
         process = load_journal(item.journal, item.path, newest_collectives);
       }
+      process.killed = died && !process.current;
       if (!process.damage.empty()) dossier_.gaps.push_back({item.path, process.damage});
       const bool enough = process.current && process.damage.empty();
       keep(std::move(process));

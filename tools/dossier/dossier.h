@@ -21,6 +21,7 @@ struct Dossier {
   std::vector<Process> processes;  // each once, from the best of its sources
   std::vector<Attempt> attempts;   // oldest first; they point into `processes`
   std::vector<Gap> gaps;
+  bool partial = false;  // its folders hold other runs, which were not read
 
   Dossier() = default;
   Dossier(Dossier&&) = default;

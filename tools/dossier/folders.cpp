@@ -190,8 +190,18 @@ bool answers(const std::string& folder) {
 }
 
 std::vector<std::string> with_fallbacks(std::vector<std::string> paths) {
-  const Fallbacks all = find_fallbacks();
-  if (paths.empty()) paths.push_back(chosen_folder());
+  Fallbacks all = find_fallbacks();
+  if (paths.empty()) {
+    const std::string chosen = paths.emplace_back(chosen_folder());
+    // An older shim did not say where a dossier belongs.
+    if (!chosen.empty() && all.contains("") && answers(chosen) && !can_be_written(chosen)) {
+      const std::string temporary = private_folder();
+      for (const auto& [job, folders] : all[""]) {
+        std::ranges::copy_if(folders, std::back_inserter(all[chosen][job]),
+                             [&](const fs::path& folder) { return folder.parent_path().parent_path() == temporary; });
+      }
+    }
+  }
   std::vector<std::string> whole;
   for (const std::string& path : paths) {
     const std::vector<fs::path> more = fallbacks_of(path, all);

@@ -6,11 +6,13 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <filesystem>
 #include <fstream>
 #include <sstream>
 #include <thread>
 
 #include "dossier/journal.h"
+#include "ncclguard/folders.h"
 
 namespace ncclguard::dossier {
 namespace {
@@ -75,6 +77,11 @@ bool is_alive(const Process& process) {
   if (!process.current || self.ending > format::Ending::kExiting || !is_local(process)) return false;
   const Found found = find_in_proc(self);
   return found == Found::kNothing ? !is_unlocked(process.path) && still_writes(process) : found == Found::kRunning;
+}
+
+bool died_after_copy(const Process& process) {
+  return !process.current && is_local(process) && find_in_proc(process.self) != Found::kRunning &&
+         is_unlocked(std::filesystem::path(process.path).replace_filename(folders::kLockFile));
 }
 
 }  // namespace ncclguard::dossier

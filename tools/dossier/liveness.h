@@ -16,4 +16,7 @@ bool is_local(const Process& process);
 // Whether the process runs on this machine now. It does not disturb the process.
 bool is_alive(const Process& process);
 
+// Whether the process kept its journal in memory on this machine, and has died since it wrote this copy.
+bool died_after_copy(const Process& process);
+
 }  // namespace ncclguard::dossier

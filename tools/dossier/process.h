@@ -51,6 +51,7 @@ class Process {
   // Its file was being kept up to date until the process ended. A state record or a copied journal was not, so its
   // age says nothing about the process.
   bool current = true;
+  bool killed = false;  // it is not current, and is known to have died since without a record of how
 
   format::Process self{};
   format::Coverage coverage{};

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <set>
+#include <filesystem>
 
 #include "dossier/folders.h"
 #include "ncclguard/folders.h"
@@ -33,36 +33,38 @@ void add_recent_jobs(const std::string& root, WallTime since, std::set<std::stri
 }
 
 // A process's folder is named after the second in which it armed.
-std::vector<std::string> recent_names(const std::string& root, const std::string& job, WallTime since) {
+void keep_recent(std::vector<std::string>& names, WallTime since) {
   std::string first = rfc3339(since);
   std::erase_if(first, [](char each) { return each == '-' || each == ':'; });
-  std::vector<std::string> names = names_in(root + "/" + job);
-  if (job != folders::kUnlabelledJob && names.size() <= kMostOfOneJob) return names;
   std::ranges::sort(names, std::greater());
   size_t count = std::min(kNewestTaken, names.size());
   while (count < names.size() && names[count] >= first) ++count;
   names.resize(count);
-  return names;
 }
 
 }  // namespace
 
-std::vector<std::string> recent_folders(WallTime since) {
+Recent recent_folders(WallTime since, std::set<std::string> jobs) {
   const std::string chosen = chosen_folder();
   std::vector<std::string> roots = fallback_folders();
   std::erase_if(roots, [&](const std::string& root) { return is_same_folder(root, chosen); });
   if (!chosen.empty() && answers(chosen)) roots.push_back(chosen);
   // A file server has a clock of its own, but a job that writes there has a folder on the node too.
-  std::set<std::string> jobs;
-  for (const std::string& root : roots) add_recent_jobs(root, since, jobs);
-  std::vector<std::string> found;
+  if (jobs.empty()) {
+    for (const std::string& root : roots) add_recent_jobs(root, since, jobs);
+  }
+  Recent found;
   for (const std::string& root : roots) {
     for (const std::string& job : jobs) {
-      for (const std::string& name : recent_names(root, job, since)) {
-        std::string folder = root;
-        folder.append("/").append(job).append("/").append(name);
+      const std::filesystem::path parent = std::filesystem::path(root) / job;
+      std::vector<std::string> names = names_in(parent);
+      const size_t all = names.size();
+      if (job == folders::kUnlabelledJob || all > kMostOfOneJob) keep_recent(names, since);
+      if (job != folders::kUnlabelledJob && names.size() < all) found.cut_jobs.insert(job);
+      for (const std::string& name : names) {
+        std::string folder = parent / name;
         if (root != chosen && !is_same_folder(origin_of(folder), chosen)) continue;
-        if (!names_in(folder).empty()) found.push_back(std::move(folder));
+        if (!names_in(folder).empty()) found.folders.push_back(std::move(folder));
       }
     }
   }
