@@ -60,7 +60,7 @@ Fate fate(const dossier::Process& process) {
   switch (process.self.ending) {
     case format::Ending::kExiting:
       // An exit that never returned was cut short; only a status other than 0 says more than that.
-      if (status == 0) return process.current ? Fate::kVanished : Fate::kNotObserved;
+      if (status == 0) return process.current || process.killed ? Fate::kVanished : Fate::kNotObserved;
       [[fallthrough]];
     case format::Ending::kExited:
       if (status == 0) return Fate::kFinished;
@@ -69,7 +69,7 @@ Fate fate(const dossier::Process& process) {
     case format::Ending::kSignaled:
       return comes_from_outside(status) ? Fate::kStopped : Fate::kCrashed;
     default:
-      return process.current ? Fate::kVanished : Fate::kNotObserved;
+      return process.current || process.killed ? Fate::kVanished : Fate::kNotObserved;
   }
 }
 
@@ -87,7 +87,7 @@ std::string fate_phrase(const dossier::Process& process) {
   if (exiting) return fmt::format("{}began to exit with status {}", caught, self.status);
   if (self.ending == format::Ending::kExited) return fmt::format("{}exited with status {}", caught, self.status);
   if (self.ending == format::Ending::kSignaled) return "died by " + signal_name(self.status);
-  return process.current ? "was killed without warning" : "was running when its record was written";
+  return process.current || process.killed ? "was killed without warning" : "was running when its record was written";
 }
 
 const format::Incident* open_incident(const dossier::Process& process, IncidentKind kind) {

@@ -108,7 +108,7 @@ class WaitFinder {
   // A record from before the wait began says nothing about it.
   bool too_old(const Party& absent, const Party& waiter) const {
     const Process& process = *absent.process;
-    if (process.current || is_gone(fate(process))) return false;
+    if (process.current || (is_gone(fate(process)) && !process.killed)) return false;
     const format::Nanos active = process.collectives.empty() ? process.self.started : process.collectives.back().time;
     return process.last_seen() < active + kClearlyIdle ||
            clocks_.at(process, process.last_seen()) + clocks_.doubt(process, *waiter.process) <

@@ -130,7 +130,10 @@ bool outlived(const Case& job, const Process& process, const Departure& first) {
   if (caught_its_signal(*first.process) && may_have_had_it) return later > kLongestNotice;
   if (end == Fate::kRunning) return true;
   const bool noticed = !process.incidents.empty() && has_trouble_of_its_own(job, process);
-  if (end == first.fate) return later > (noticed ? kTogether : kKillSpread);
+  // A periodic copy of a journal shows only that its writer lived until then.
+  const bool only_copied =
+      end == Fate::kNotObserved && process.origin == dossier::Origin::kJournal && process.incidents.empty();
+  if (end == first.fate || only_copied) return later > (noticed ? kTogether : kKillSpread);
   // A rank may catch the same SIGTERM, save its state and exit, or be killed when its time is up.
   return first.fate != Fate::kStopped || noticed;
 }
@@ -143,6 +146,7 @@ FirstDepartures first_departures(const Case& job, const Findings& earlier) {
   for (const Process* process : job.attempt.processes) {
     const Departure departure{process, fate(*process), job.clocks().at(*process, leaving_time(job, *process))};
     if (!is_gone(departure.fate) || has_trouble_of_its_own(job, *process)) continue;
+    if (departure.fate == Fate::kVanished && !process->current) continue;  // nobody knows when
     if (departure.fate == Fate::kFinished && !left_a_peer_waiting(job, *process)) continue;
     if (came_first(job, departure, troubles)) departures.push_back(departure);
   }
@@ -163,7 +167,7 @@ FirstDepartures first_departures(const Case& job, const Findings& earlier) {
 bool has_unseen_ends(const dossier::Attempt& attempt) {
   return !attempt.missing_ranks.empty() ||
          std::any_of(attempt.processes.begin(), attempt.processes.end(), [](const Process* process) {
-           return fate(*process) == Fate::kNotObserved && process->incidents.empty();
+           return (fate(*process) == Fate::kNotObserved || process->killed) && process->incidents.empty();
          });
 }
 
