@@ -102,7 +102,7 @@ void add_gaps(const std::vector<dossier::Gap>& gaps, Lines& lines) {
 
 void add_other_runs(const Report& report, Lines& lines) {
   const std::vector<dossier::Attempt>& attempts = report.dossier.attempts;
-  if (attempts.size() < 2) return;
+  if (attempts.size() < 2 || report.dossier.partial) return;
   std::vector<std::string> names;
   for (const bool same_job : {true, false}) {
     for (auto other = attempts.rbegin(); other != attempts.rend() && names.size() < kMostOtherRuns; ++other) {
@@ -151,8 +151,9 @@ Lines finding_lines(const Finding& finding, size_t most_candidates) {
 
 Lines run_lines(const Report& report) {
   const dossier::Attempt& attempt = report.attempt();
-  Lines lines{{"run", fmt::format("job {} attempt {}, started {}, {} {}", attempt.job, attempt.number,
-                                  dossier::rfc3339(attempt.started), attempt.live ? "running for" : "recorded for",
+  const std::string number = attempt.number != 0 ? fmt::format(" attempt {}", attempt.number) : "";
+  Lines lines{{"run", fmt::format("job {}{}, started {}, {} {}", attempt.job, number, dossier::rfc3339(attempt.started),
+                                  attempt.live ? "running for" : "recorded for",
                                   diagnosis::duration_phrase(attempt.last_seen - attempt.started))}};
   if (attempt.simulated) lines.push_back({"", "simulated: this ran on the test simulator, not on a GPU"});
   add_coverage(attempt, lines);
