@@ -14,7 +14,7 @@ from typing import Any
 ABORTED = [-signal.SIGABRT]  # the statuses of a job of one process
 STEPS = "tests/programs/host_steps.cpp"
 RUNNING, EXITING, EXITED, SIGNALED = range(4)
-PROCESS, INCIDENTS, LAUNCHES = 1, 6, 11
+PROCESS, TEXT, INCIDENTS, LAUNCHES = 1, 2, 6, 11
 COMPACTED, SNAPSHOT, REPLACED = 2, 4, 8
 STATE_PREFIX = 'ncclguard: {"state":'
 

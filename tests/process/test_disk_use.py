@@ -9,6 +9,7 @@ import pytest
 from harness import READER, reader
 from harness.dossier import (
     ABORTED,
+    COMPACTED,
     LAUNCHES,
     SIGNALED,
     STEPS,
@@ -16,6 +17,7 @@ from harness.dossier import (
     disk_use,
     file_sizes,
     fill,
+    folders,
     only_folder,
     summary,
 )
@@ -65,6 +67,101 @@ def test_the_next_process_trims_a_killed_ones_journal_and_loses_nothing(launch, 
     size, _, capacity, _ = Journal(folder).section(LAUNCHES)
     assert max(disk_use(folder), file_sizes(folder)) < size * capacity + MEGABYTE
     assert (folder / "journal").stat().st_mode & 0o777 == 0o640
+
+
+@pytest.mark.parametrize("ending", [f"raise={signal.SIGKILL.value}", "exec=true"])
+def test_short_lives_do_not_pile_up(run, tmp_path, ending):
+    root = tmp_path / "dossiers"
+    for _ in range(6):
+        run(STEPS, "arm", ending, env={"NCCLGUARD_DIR": root})
+    sizes = sorted(disk_use(folder) for folder in folders(root))
+    assert len(sizes) == 6
+    assert sizes[-1 if ending == "exec=true" else -2] < MEGABYTE
+
+
+def test_a_failed_exec_reserves_the_room_again(launch):
+    job = launch(STEPS, "arm", "exec=./absent", "annotate=after:the-exec", "gate=end")
+    job.reach_gate("end")
+    folder = only_folder(job.dossiers)
+    assert disk_use(folder) >= file_sizes(folder) > 10 * MEGABYTE
+    assert b"the-exec" in Journal(folder).bytes
+
+
+def test_a_killed_jobs_room_goes_to_the_next_job(run, small_disk, tmp_path):
+    env = {"NCCLGUARD_DIR": small_disk("size=80m") / "dossiers", "TMPDIR": tmp_path}
+    for _ in range(2):
+        assert run(STEPS, "arm", f"raise={signal.SIGKILL.value}", env=env).stderr == ""
+
+
+def test_a_disk_that_trimming_frees_is_not_pruned_as_full(launch, run, small_disk, tmp_path):
+    disk = small_disk("size=80m")
+    env = {"NCCLGUARD_DIR": disk / "dossiers", "TMPDIR": tmp_path}
+    for status in (1, 2, 3):
+        run(STEPS, "arm", f"exit={status}", env=env)
+    for folder in folders(disk / "dossiers"):
+        (folder / "gpu.core").write_bytes(bytes(MEGABYTE // 2))
+    killed = launch(STEPS, "arm", "gate=end", env={**env, "NCCLGUARD_JOB": "killed"})
+    killed.reach_gate("end")
+    killed.kill()
+    fill(disk)
+    run(STEPS, "arm", "abort", env={**env, "NCCLGUARD_LOCAL_DIR": tmp_path / "local"})
+    assert len(list(disk.glob("dossiers/*/*/gpu.core"))) == 3
+
+
+@pytest.fixture
+def in_memory(backend):
+    """Gives the command that runs a program with too low a limit on files for a live journal."""
+    return lambda program: ["sh", "-c", 'ulimit -f 16384; exec "$@"', "sh", *backend.command(program)]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGABRT])
+def test_a_copy_is_cut_to_what_the_disk_can_spare(launch, in_memory, small_disk, tmp_path, ending):
+    counter, root = tmp_path / "launched", small_disk("size=25m") / "dossiers"
+    counter.write_bytes(bytes(8))
+    job = launch(*in_memory(LAUNCHER), counter, env={"NCCLGUARD_DIR": root, "TMPDIR": tmp_path})
+    job.wait_until(lambda: int.from_bytes(counter.read_bytes(), "little") > 9000, "launches")
+    os.kill(job.ranks[0].pid, ending)
+    job.wait()
+    journal = Journal(only_folder(root))
+    assert disk_use(root) < 0.7 * MEGABYTE
+    assert (journal.ending, journal.flags & COMPACTED) == ((SIGNALED, ending), 0)
+    assert reader("report", root).stdout.startswith("terminated" if ending == signal.SIGTERM else "host crash")
+
+
+def test_a_journal_in_memory_counts_as_live_until_its_process_is_killed(launch, run, in_memory, tmp_path):
+    root = tmp_path / "dossiers"
+    env = {"NCCLGUARD_DIR": root, "TMPDIR": tmp_path, "NCCLGUARD_JOB": "a"}
+    job = launch(*in_memory(STEPS), "arm", "gate=end", env=env)
+    job.reach_gate("end")
+    folder = only_folder(root)
+    # From another container, its pid is nobody's.
+    foreign = folder.rename(folder.with_name(folder.name.rpartition("-p")[0] + "-p99999999"))
+    pruning = {**env, "NCCLGUARD_JOB": "b", "NCCLGUARD_KEEP": 0}
+    run(STEPS, "arm", "exit=1", env=pruning)
+    assert "killed" not in reader("report", foreign).stdout
+    assert foreign.exists()
+    job.kill()
+    assert "killed" in reader("report", foreign).stdout.splitlines()[0]
+    run(STEPS, "arm", "exit=1", env=pruning)
+    assert not foreign.exists()
+
+
+@pytest.mark.parametrize("lock", ["kept", "lost"])
+def test_ranks_killed_together_are_not_told_apart_by_who_had_a_file(launch, in_memory, tmp_path, lock):
+    root = tmp_path / "dossiers"
+    env = {"NCCLGUARD_DIR": root, "TMPDIR": tmp_path, "NCCLGUARD_JOB": "a", "WORLD_SIZE": 2}
+    commands = [[STEPS], in_memory(STEPS)]
+    ranks = [launch(*each, "arm", "gate=end", env={**env, "RANK": rank}) for rank, each in enumerate(commands)]
+    for rank in ranks:
+        rank.reach_gate("end")
+    for rank in ranks:
+        rank.kill()
+    if lock == "lost":
+        next(root.glob("*/*/.lock")).unlink()
+    report = reader("report", root).stdout
+    assert "2 of 2 ranks" in report
+    assert "ended from outside" in report.splitlines()[0]
+    assert "ahead of" not in report
 
 
 def test_a_live_journal_keeps_its_room(launch, run):
@@ -129,8 +226,7 @@ def test_only_the_default_limit_yields_to_the_disk(run, small_disk, keep, left):
     assert sorted(int(core.parents[1].name) for core in root.glob("*/*/gpu.core")) == list(range(6 - left, 6))
 
 
-def test_where_no_disk_can_spare_a_journal_it_is_copied(run, backend, tmp_path):
-    limited = ["sh", "-c", 'ulimit -f 4096; exec "$@"', "sh", *backend.command(STEPS)]
-    job = run(*limited, "arm", f"raise={signal.SIGTERM.value}", env={"TMPDIR": tmp_path})
+def test_where_no_disk_can_spare_a_journal_it_is_copied(run, in_memory, tmp_path):
+    job = run(*in_memory(STEPS), "arm", f"raise={signal.SIGTERM.value}", env={"TMPDIR": tmp_path})
     assert "the journal stays in memory" in job.stderr
     assert Journal(only_folder(job.dossiers)).ending == (SIGNALED, signal.SIGTERM)

@@ -103,3 +103,28 @@ def test_run_with_report_finds_ranks_that_began_before_its_own(run, backend, tmp
         folder.rename(folder.with_name(f"{earlier:%Y%m%dT%H%M%SZ}{folder.name[16:]}"))
     job = run(READER, "run", "--report", *backend.command(STEPS), "arm", "abort", shim=False, env={**env, "RANK": 0})
     assert f"{ranks} of {ranks} ranks" in job.stderr
+
+
+def test_run_with_report_passes_over_another_jobs_crash(run, backend, tmp_path):
+    steps = shlex.join(map(str, backend.command(STEPS)))
+    script = f"({steps} arm abort; true); (SLURM_JOB_ID=200 {steps} arm segv; true); exit 1"
+    job = run(READER, "run", "--report", "--", "sh", "-c", script, shim=False, env={"SLURM_JOB_ID": 100})
+    assert re.search("^  run +job 100 attempt 1,", job.stderr, re.MULTILINE)
+    assert "also here" not in job.stderr
+
+
+def test_run_with_report_gives_no_number_after_reading_a_part_of_the_job(run, backend, tmp_path):
+    for number in range(260):
+        (tmp_path / f"dossiers/9/20200101T000000Z-node-p{number}").mkdir(parents=True)
+    env = {"NCCLGUARD_DIR": tmp_path / "dossiers", "SLURM_JOB_ID": 9}
+    job = run(READER, "run", "--report", "--", *backend.command(STEPS), "arm", "abort", shim=False, env=env)
+    assert re.search("^  run +job 9, started", job.stderr, re.MULTILINE)
+
+
+def test_an_older_shims_fallback_is_found_where_the_folder_cannot_be_written(run, tmp_path):
+    (tmp_path / "file").touch()
+    env = {"NCCLGUARD_DIR": str(tmp_path / "file/dossiers"), "TMPDIR": str(tmp_path)}
+    run(STEPS, "arm", "abort", env=env)
+    next(tmp_path.glob("ncclguard-*/*/*/.origin")).unlink()
+    assert reader("report", env={**os.environ, **env}).stdout.startswith("host crash")
+    assert reader("report", env={**os.environ, **env, "NCCLGUARD_DIR": str(tmp_path / "other")}).stdout == ""

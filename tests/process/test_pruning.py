@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import SHIM
-from harness.dossier import PROCESS, STEPS, Journal, disk_use, folders, summary, warnings
+from harness import SHIM, reader
+from harness.dossier import LAUNCHES, PROCESS, STEPS, TEXT, Journal, disk_use, folders, summary, warnings
 
 MEGABYTE = 1 << 20
 DAY_NS = 86400 * 10**9
@@ -44,8 +44,16 @@ def locks(build):
 def clone(folder, job, days_old=0, number=0):
     """Copies a process's folder to a job, as a run that ended that much earlier."""
     copy = shutil.copytree(folder, folder.parents[1] / job / f"{folder.name}-{number + 2}")
+    original = Journal(folder)
+    process = original.section(PROCESS)[1]
     with (copy / "journal").open("r+b") as journal:
-        journal.seek(Journal(folder).section(PROCESS)[1] + 16)
+        # The new label takes the place of the boot's id, which an ended process can do without.
+        [boot_id] = struct.unpack_from("<I", original.bytes, process + 80)
+        journal.seek(original.section(TEXT)[1] + boot_id)
+        journal.write(struct.pack("<I", len(job)) + job.encode())
+        journal.seek(process + 72)
+        journal.write(struct.pack("<I", boot_id))
+        journal.seek(process + 16)
         [wall_offset] = struct.unpack("<q", journal.read(8))
         journal.seek(-8, os.SEEK_CUR)
         journal.write(struct.pack("<q", wall_offset - int(days_old * DAY_NS)))
@@ -163,6 +171,51 @@ def test_a_live_run_is_kept_with_its_ranks_that_have_ended(attempt, launch, root
     unrelated = attempt("b", "arm")
     attempt("c", "arm", keep=0)
     assert (len(list((root / "a").iterdir())), unrelated.exists()) == (2, False)
+
+
+def test_a_launch_beside_a_long_lived_process_is_not_cut(attempt, launch, root):
+    env = {"NCCLGUARD_DIR": root, "NCCLGUARD_JOB": "a"}
+    launch(STEPS, "arm", "gate=end", env=env).reach_gate("end")
+    for _ in range(8):
+        attempt("a", "arm")
+    launch(STEPS, "arm", "gate=end", env={**env, "RANK": 0, "WORLD_SIZE": 2}).reach_gate("end")
+    failed = attempt("a", "arm", "abort", RANK=1, WORLD_SIZE=2)
+    attempt("b", "arm", "exit=1", keep=0)
+    assert failed.exists()
+
+
+def test_a_rank_that_died_before_its_peers_armed_belongs_to_their_run(attempt):
+    earlier = [attempt("a", "arm", "exit=1", RANK=rank, WORLD_SIZE=2) for rank in (0, 1)]
+    ranks = [attempt("a", "arm", "exit=1", RANK=rank, WORLD_SIZE=2) for rank in (1, 0)]
+    attempt("b", "arm", keep=0)
+    assert [folder.exists() for folder in earlier + ranks] == [False, False, True, True]
+
+
+def test_a_copy_of_a_jobs_folder_is_kept(attempt, root):
+    folder = attempt("a", "arm", "abort")
+    kept = shutil.copytree(folder.parent, root / "a.keep")
+    attempt("b", "arm", "exit=1", keep=0)
+    assert (folder.exists(), (kept / folder.name / "journal").exists()) == (False, True)
+
+
+def test_a_fresh_failure_is_shrunk_before_it_is_removed(attempt, launch, root, tmp_path):
+    counter = tmp_path / "launched"
+    counter.write_bytes(bytes(8))
+    job = launch("tests/programs/numbered_launches.cu", counter, env={"NCCLGUARD_DIR": root})
+    job.wait_until(lambda: int.from_bytes(counter.read_bytes(), "little") > 9000, "launches")
+    os.kill(job.ranks[0].pid, signal.SIGABRT)
+    job.wait()
+    [folder] = folders(root)
+    (folder / "gpu.core").write_bytes(bytes(MEGABYTE))
+    whole = Journal(folder)
+    by_seq = {int.from_bytes(record[:8], "little"): record for record in whole.records(LAUNCHES)}
+    tail = [seq for seq in by_seq if seq > whole.section(LAUNCHES)[3] - 2048]
+    verdict = reader("report", folder).stdout.splitlines()[0]
+    attempt("b", "arm", "exit=1", keep=MEGABYTE * 3 // 4)
+    assert disk_use(root) <= MEGABYTE * 3 // 4
+    after = list(Journal(folder).records(LAUNCHES))
+    assert after == [by_seq[seq] for seq in sorted(tail, key=lambda seq: (seq - 1) % 2048)]
+    assert reader("report", folder).stdout.splitlines()[0] == verdict
 
 
 def test_only_the_shims_own_files_are_removed(attempt, root, tmp_path):
