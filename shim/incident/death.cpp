@@ -69,7 +69,7 @@ void wait_out_death() {
 
 bool is_driver_thread() {
   char name[16]{};
-  prctl(PR_GET_NAME, name);
+  prctl(PR_GET_NAME, name, 0L, 0L, 0L);
   return safe::field_text(name) == kDriverThread;
 }
 

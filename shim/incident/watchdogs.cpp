@@ -137,7 +137,7 @@ WatchdogAbort classify_abort(const CrashScene& scene, const Exception& exception
 bool is_heartbeat_abort(const CrashScene& scene, const Exception& exception) {
   if (!exception.type.empty()) return false;
   char name[16]{};
-  prctl(PR_GET_NAME, name);
+  prctl(PR_GET_NAME, name, 0L, 0L, 0L);
   const std::string_view thread = safe::field_text(name);
   return thread == "pt_nccl_heartbt" || (!thread.starts_with("pt_") && is_fatal_log_of_a_process_group(scene));
 }

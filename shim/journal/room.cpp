@@ -10,6 +10,7 @@
 
 #include "journal/survey.h"
 #include "ncclguard/format.h"
+#include "safe/valgrind.h"
 
 namespace ncclguard::journal {
 namespace {
@@ -33,8 +34,8 @@ uint64_t free_room(const safe::Fd& folder) {
   struct statfs system {};
   const bool known = fstatfs(folder.get(), &system) == 0 && system.f_blocks != 0;
   const uint64_t room = known ? system.f_bavail * static_cast<uint64_t>(system.f_frsize) : kPlenty;
-  // A filter of system calls may kill a process that asks about quotas.
-  if (prctl(PR_GET_SECCOMP) > 0) return std::min(room, kPlenty);
+  // A filter of system calls may kill a process that asks about quotas, and valgrind warns of a call that it lacks.
+  if (prctl(PR_GET_SECCOMP, 0L, 0L, 0L, 0L) > 0 || safe::runs_on_valgrind()) return std::min(room, kPlenty);
   return std::min(
       {room, room_in_quota(folder, USRQUOTA, geteuid()), room_in_quota(folder, GRPQUOTA, syscall(SYS_getegid))});
 }

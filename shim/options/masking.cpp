@@ -110,7 +110,7 @@ void mask_thread_name(std::string_view name, char (&field)[16]) {
 
 void read_thread_name(char (&field)[16]) {
   char name[sizeof field]{};
-  prctl(PR_GET_NAME, name);
+  prctl(PR_GET_NAME, name, 0L, 0L, 0L);
   mask_thread_name(name, field);
 }
 
