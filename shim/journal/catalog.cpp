@@ -143,7 +143,7 @@ void Catalog::list_job(const char* job, std::span<const Entry> known) {
       continue;
     }
     std::optional<Dossier> dossier = survey(names.folder(), job, name);
-    if (dossier && dossier->live == 0 && dossier->untrimmed != 0) {
+    if (dossier && dossier->live == 0 && dossier->untrimmed != 0 && !own_.is(job, name)) {
       trim_journal(names.folder(), name);
       dossier = survey(names.folder(), job, name);
     }
