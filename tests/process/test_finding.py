@@ -113,6 +113,13 @@ def test_run_with_report_passes_over_another_jobs_crash(run, backend, tmp_path):
     assert "also here" not in job.stderr
 
 
+def test_run_with_report_follows_a_script_that_sets_its_own_label(run, backend):
+    (steps,) = backend.command(STEPS)
+    script = f"(NCCLGUARD_JOB=mine {steps} arm abort; true); (SLURM_JOB_ID=200 {steps} arm segv; true); exit 1"
+    job = run(READER, "run", "--report", "--", "sh", "-c", script, shim=False, env={"SLURM_JOB_ID": 100})
+    assert re.search("^  run +job mine attempt 1,", job.stderr, re.MULTILINE)
+
+
 def test_run_with_report_gives_no_number_after_reading_a_part_of_the_job(run, backend, tmp_path):
     for number in range(260):
         (tmp_path / f"dossiers/9/20200101T000000Z-node-p{number}").mkdir(parents=True)

@@ -59,14 +59,18 @@ std::string inherited_label() {
   return "";
 }
 
+bool is_scheduler_id(std::string_view label) { return !label.empty() && label.front() >= '0' && label.front() <= '9'; }
+
 std::string job_folder_of(const dossier::Attempt& attempt) {
   return std::filesystem::path(attempt.processes.front()->path).parent_path().parent_path().filename();
 }
 
-// Those of the command and its children, else all that began since and have no other job's label.
+// Those of the command and its children; else, of those that began since, the ones with its label; else the ones whose
+// label a script may have set, since it is no scheduler's number.
 Attempts attempts_of(const dossier::Dossier& dossier, const Ended& ended) {
   const std::string label = inherited_label();
   Attempts since;
+  Attempts relabelled;
   Attempts offspring;
   for (const dossier::Attempt& attempt : dossier.attempts) {
     bool is_new = false;
@@ -78,9 +82,10 @@ Attempts attempts_of(const dossier::Dossier& dossier, const Ended& ended) {
       is_own |= self.pid == static_cast<uint32_t>(ended.pid) || self.parent_pid == static_cast<uint32_t>(ended.pid);
     }
     if (is_new && (label.empty() || attempt.job == label)) since.push_back(&attempt);
+    if (is_new && !is_scheduler_id(attempt.job)) relabelled.push_back(&attempt);
     if (is_own) offspring.push_back(&attempt);
   }
-  return offspring.empty() ? since : offspring;
+  return !offspring.empty() ? offspring : !since.empty() ? since : relabelled;
 }
 
 }  // namespace
