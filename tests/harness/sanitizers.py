@@ -20,7 +20,7 @@ _SIGNALS = "handle_segv=0:handle_sigbus=0:handle_sigfpe=0:use_sigaltstack=0"
 _OPTIONS = {
     # The shim goes before the runtime, so that its hooks see the job's own return addresses.
     # GCC 12's runtime misreads a thread's storage at some addresses, and crashes (google/sanitizers, issue 1322).
-    "ASAN_OPTIONS": f"{_SIGNALS}:intercept_tls_get_addr=0",
+    "ASAN_OPTIONS": f"{_SIGNALS}:verify_asan_link_order=0:intercept_tls_get_addr=0",
     # Beside ASan, GCC's UBSan writes only its summary to the log. The rest goes to stderr.
     "UBSAN_OPTIONS": "print_summary=1:report_error_type=1:print_stacktrace=1",
     "TSAN_OPTIONS": f"{_SIGNALS}:atexit_sleep_ms=0:suppressions='{Path(__file__).with_name('tsan.supp')}'",

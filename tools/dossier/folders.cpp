@@ -1,19 +1,21 @@
 #include "dossier/folders.h"
 
 #include <dirent.h>
+#include <fcntl.h>
+#include <poll.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <climits>
+#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
-#include <future>
 #include <map>
 #include <memory>
-#include <thread>
 
 #include "ncclguard/folders.h"
 #include "ncclguard/format/process.h"
@@ -179,14 +181,28 @@ bool is_same_folder(const std::string& one, const std::string& other) {
 }
 
 bool answers(const std::string& folder) {
-  constexpr auto kPatience = std::chrono::seconds(5);
+  constexpr int kPatienceMilliseconds = 5000;
   static std::map<std::string, bool> known;
   const auto [answer, is_new] = known.try_emplace(folder);
   if (!is_new) return answer->second;
-  std::packaged_task<void()> look([folder] { const Listing listing(opendir(folder.c_str()), closedir); });
-  const std::future<void> done = look.get_future();
-  std::thread(std::move(look)).detach();
-  return answer->second = done.wait_for(kPatience) == std::future_status::ready;
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) return answer->second = true;
+  // A child looks, so that a file system that hangs takes only that child. It must hold none of the reader's output.
+  const pid_t child = fork();
+  if (child == 0) {
+    for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+      if (stream != ends[1]) close(stream);
+    }
+    const Listing listing(opendir(folder.c_str()), closedir);
+    _exit(0);
+  }
+  close(ends[1]);
+  pollfd ended{ends[0], POLLIN};
+  answer->second = poll(&ended, 1, kPatienceMilliseconds) != 0;
+  close(ends[0]);
+  if (child > 0 && !answer->second) kill(child, SIGKILL);
+  if (child > 0 && answer->second) waitpid(child, nullptr, 0);
+  return answer->second;
 }
 
 std::vector<std::string> with_fallbacks(std::vector<std::string> paths) {
