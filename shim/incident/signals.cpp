@@ -14,6 +14,7 @@
 #include "journal/storage.h"
 #include "safe/files.h"
 #include "safe/large_stack.h"
+#include "safe/racy.h"
 #include "safe/system.h"
 #include "safe/valgrind.h"
 
@@ -85,7 +86,8 @@ void meet_crash(Handler handler, int number, siginfo_t* info, void* context) {
   if (number == SIGBUS && by_fault && armed_here() && journal::holds_address(info->si_addr)) {
     const safe::KeepErrno keep_errno;
     safe::on_large_stack([] {
-      if (journal::abandon_file()) record_identity();
+      // Other threads read the emptied journal meanwhile, and take what is missing for unknown.
+      if (journal::abandon_file()) safe::racy(record_identity);
     });
     return;
   }

@@ -17,6 +17,11 @@ FREE_THREADED = ["3.13t", "3.14t", "3.15t"]
 VERSIONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.15", *FREE_THREADED]
 each_version = pytest.mark.parametrize("version", VERSIONS)
 each_free_threaded = pytest.mark.parametrize("version", FREE_THREADED)
+RACES_IN_PYTHON = pytest.mark.unsanitized("thread", reason="ThreadSanitizer cannot see a free-threaded Python's locks")
+each_version_with_threads = pytest.mark.parametrize(
+    "version",
+    [pytest.param(version, marks=RACES_IN_PYTHON if version in FREE_THREADED else ()) for version in VERSIONS],
+)
 # In a free-threaded build, only the main thread runs the bytecode that is inside the code object.
 each_version_and_thread = pytest.mark.parametrize(
     ("version", "where"),
@@ -65,11 +70,13 @@ def test_code_at_a_reused_address_gets_its_own_line(play, version, where):
     assert_as_python_saw(launches(play(interpreter(version), f"{where}reused_addresses")), 2000)
 
 
+@RACES_IN_PYTHON
 @each_free_threaded
 def test_a_generator_keeps_its_lines_as_it_moves_between_threads(play, version):
     assert_as_python_saw(launches(play(interpreter(version), "moving_generators")), 60)
 
 
+@RACES_IN_PYTHON
 @each_free_threaded
 def test_many_threads_launch_at_once_while_their_stacks_are_read(play, version):
     sites = launches(play(interpreter(version), "crowd"))
@@ -136,7 +143,7 @@ def test_an_autograd_thread_gets_the_pending_backward_call(play, version, where,
             assert site.frames and not any(frame.file.endswith(".py") for frame in site.frames)
 
 
-@each_version
+@each_version_with_threads
 def test_other_threads_are_read_while_they_run_and_end(play, version):
     job = play(interpreter(version), "threads")
     waiter, busy, waiter_stack = json.loads(job.stdout)

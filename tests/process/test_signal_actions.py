@@ -33,6 +33,7 @@ def test_a_program_that_looks_at_its_sigterm_action(launch, step, status, said):
     assert Journal(only_folder(job.dossiers)).caught_sigterm
 
 
+@pytest.mark.unsanitized("thread", reason="ThreadSanitizer turns vfork into fork, which does not wait")
 def test_sigterm_ends_a_process_whose_main_thread_is_stuck_in_the_kernel(launch):
     job = launch(STEPS, "arm", "wait_in_kernel=never")
     job.reach_gate("never")

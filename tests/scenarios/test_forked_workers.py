@@ -8,6 +8,7 @@ from harness.dossier import folders
 JOB = "tests/scenarios/jobs/forked_workers.py"
 
 
+@pytest.mark.unsanitized("thread", reason="ThreadSanitizer allows no new thread in the child of a threaded process")
 @pytest.mark.parametrize("first", ["id", "dossier"])
 def test_the_workers_of_a_watched_parent_are_watched(run, first):
     job = run(JOB, first)
