@@ -110,10 +110,12 @@ void call(const char* name, Arguments... arguments) {
   if (errno != EXDEV || g_arrival.error != EDOM) fail(name, "errno was changed");
   // The shim makes a lookup of its own after the job's.
   if (g_arrival.times != 1 && std::strcmp(name, "cuGetProcAddress_v2") != 0) fail(name, "it did not arrive once");
+  // NOLINTBEGIN(bugprone-sizeof-expression): a pointer is compared as the value that it is
   if constexpr (((sizeof arguments <= sizeof(long)) && ...)) {
     [[maybe_unused]] size_t index = 0;
     (compare_argument(name, index++, &arguments, sizeof arguments), ...);
   }
+  // NOLINTEND(bugprone-sizeof-expression)
   g_transcript += name + (" = " + std::to_string(result)) + "\n";
 }
 
