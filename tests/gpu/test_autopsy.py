@@ -39,6 +39,8 @@ def test_a_fault_on_one_of_two_pytorch_ranks_is_proved(launch):
     expect_proved_by_the_dump(job.report(), [1], "reduce_kernel", marked(script, "fault"))
 
 
+# PyTorch's sleeping kernel counts the GPU's clock, and beside a dozen other processes it has outlasted the time-out.
+@pytest.mark.alone
 def test_a_watchdog_with_work_to_poll_does_not_cut_the_dump_short(run):
     job = run(caught_fault.SCRIPT, "--light", ranks=1, env={**AUTOPSY, "NCCLGUARD_ON_ABORT": "abort"}, timeout=TIMEOUT)
     assert job.statuses == [-signal.SIGABRT]
