@@ -94,17 +94,6 @@ void* open_library(Path& folder, std::string_view name) {
   return library;
 }
 
-// libunwind opens a pipe when it is first used, which must not take the place of a standard stream that the job closed.
-class HeldStandardStreams {
- public:
-  HeldStandardStreams() {
-    for (safe::Fd& held : held_) held = safe::Fd(open("/dev/null", O_PATH | O_CLOEXEC));
-  }
-
- private:
-  std::array<safe::Fd, 3> held_;
-};
-
 // On AArch64 unw_backtrace gives each address less one, and invents frames beyond a function that signs its return
 // address. It also frees a thread's cache so late that ThreadSanitizer has left the thread, and crashes.
 bool can_use_fast_trace() {
@@ -127,7 +116,7 @@ size_t trace(Addresses& addresses) {
 
 bool open_unwinder() {
   const loader::NoCancellation no_cancellation;
-  const HeldStandardStreams streams;
+  const safe::HeldStandardStreams streams;  // libunwind opens a pipe when it is first used
   const safe::HiddenFromValgrind hidden;
   Path folder;
   write_shipped_folder(folder);

@@ -20,6 +20,9 @@ extern "C" void __sanitizer_syscall_pre_impl_close(long fd);
 namespace ncclguard::safe {
 namespace {
 
+std::atomic<uint32_t> g_opens_begun{0};
+std::atomic<uint32_t> g_opens_ended{0};
+
 constexpr uint64_t kStderrPatience = kSecond;
 
 // The C library's calls are cancellation points, and the job may have a cancellation pending on this thread.
@@ -59,9 +62,25 @@ Fd::~Fd() {
 }
 
 Fd open_at(int folder, const char* name, int flags, mode_t mode) {
+  ++g_opens_begun;
   Fd file(static_cast<int>(retry(SYS_openat, folder, name, flags | O_CLOEXEC | O_NOCTTY, mode)));
-  if (!file || file.get() > STDERR_FILENO) return file;
-  return Fd(fcntl(file.get(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+  if (file && file.get() <= STDERR_FILENO) file = Fd(fcntl(file.get(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+  ++g_opens_ended;
+  return file;
+}
+
+// A place that another thread's open_at has for a moment only looks taken, so a pass counts only if none was under way.
+HeldStandardStreams::HeldStandardStreams() {
+  constexpr uint64_t kPatience = 100 * kMillisecond;
+  for (const uint64_t deadline = deadline_in(kPatience);; sleep_until(deadline_in(50 * kMicrosecond))) {
+    const uint32_t ended = g_opens_ended;
+    for (;;) {
+      Fd file(static_cast<int>(retry(SYS_openat, AT_FDCWD, "/dev/null", O_PATH | O_CLOEXEC)));
+      if (!file || file.get() > STDERR_FILENO) break;
+      held_[file.get()] = std::move(file);
+    }
+    if (g_opens_begun == ended || time_until(deadline) == 0) return;
+  }
 }
 
 std::string_view read_at(const Fd& file, std::span<char> buffer, uint64_t offset) {

@@ -38,6 +38,15 @@ constexpr std::string_view base_name(std::string_view path) {
 // Close-on-exec, and never one of the three standard descriptors, which the job may have closed and still write to.
 Fd open_at(int folder, const char* name, int flags, mode_t mode = 0);
 
+// While it lives, a library cannot open a file in the place of a standard stream that the job has closed.
+class HeldStandardStreams {
+ public:
+  HeldStandardStreams();
+
+ private:
+  Fd held_[3];
+};
+
 // The start of a file, or "".
 std::string_view read_file(const char* path, std::span<char> buffer);
 std::string_view read_at(const Fd& file, std::span<char> buffer, uint64_t offset = 0);

@@ -112,9 +112,16 @@ def test_without_libunwind_the_job_runs_on_with_one_warning(build, play, tmp_pat
 
 
 def test_a_closed_standard_stream_stays_closed(run):
-    script = f"import ctypes, os; os.close(0); os.close(1); ctypes.CDLL('{PROBE}').probe_threads()"
-    script += "; os._exit(os.dup(2) + os.dup(2))"
-    assert run(sys.executable, "-c", script, shim=False).statuses == [0 + 1]
+    """A thread of the shim's may have its number between two system calls, so the job waits for it to be free."""
+    script = f"""if True:
+        import ctypes, os, time
+        os.close(0); os.close(1)
+        ctypes.CDLL('{PROBE}').probe_threads()
+        for stream in 0, 1:
+            while os.path.lexists(f"/proc/self/fd/{{stream}}"):
+                time.sleep(0.01)
+        os._exit(0)"""
+    assert run(sys.executable, "-c", script, shim=False, timeout=20).statuses == [0]
 
 
 def test_a_blocked_thread_is_unwound_from_outside(build, play):
