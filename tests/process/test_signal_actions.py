@@ -13,7 +13,9 @@ RANDOM = "tests/programs/random_signals.cpp"
 
 @pytest.mark.unsanitized("thread", reason="ThreadSanitizer needs a signal handler to return")
 @pytest.mark.unchecked("leaks", reason="the programs jump out of handlers, and exit on any thread")
-@pytest.mark.parametrize(("first", "count"), [(0, 200), pytest.param(200, 10_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("first", "count"), [(0, 200), pytest.param(200, 10_000, marks=[pytest.mark.slow, pytest.mark.timeout(1800)])]
+)
 def test_random_programs_print_the_same_and_end_the_same(run, first, count):
     plain, guarded = (run(RANDOM, first, count, shim=shim, timeout=count) for shim in (False, True))
     assert (plain.statuses, guarded.statuses) == ([0], [0])

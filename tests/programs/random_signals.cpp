@@ -165,9 +165,8 @@ void say_end_of(pid_t child) {
 
 // Any thread that does not block a signal may take it. The shim's threads cannot block those of a fault.
 void send_to_process(int signal) {
-  const sigset_t mask = blocked();
   const bool of_fault = signal == SIGSEGV || signal == SIGBUS || signal == SIGILL || signal == SIGFPE;
-  if (!g_on_main_thread || (of_fault && sigismember(&mask, signal) == 1)) return;
+  if (!g_on_main_thread || of_fault) return;
   if (below(2) == 0) {
     kill(getpid(), signal);
   } else {
