@@ -28,7 +28,7 @@ def attempt(run, backend, root):
     def start(job, *steps, keep="1T", **more):
         env = {"NCCLGUARD_DIR": root, "NCCLGUARD_JOB": job, "NCCLGUARD_KEEP": keep, **more}
         pid = run("env", "-C", root.parent, *backend.command(STEPS), *steps, env=env).ranks[0].pid
-        [folder] = root.glob(f"*/*-p{pid}")
+        folder = max(root.glob(f"*/*-p{pid}"), key=lambda path: path.name)  # pids come round again
         return folder
 
     return start
