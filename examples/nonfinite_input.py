@@ -1,4 +1,4 @@
-"""Verdict, under NCCLGUARD_CANARY=strict: nonfinite_input. One NaN on rank 1 reaches the weights of all ranks."""
+"""Verdict: nonfinite_input. Rank 1's loss is 0/0 in one step, and its NaNs reach the weights of all ranks."""
 
 import torch
 import torch.distributed as dist
@@ -9,7 +9,7 @@ weights = torch.ones(4096, device="cuda")
 for step in range(8):
     gradients = weights * 0.01
     if rank == 1 and step == 3:
-        gradients[1234:1235].fill_(float("nan"))
+        gradients.fill_(float("nan"))
     dist.all_reduce(gradients)  # [reduce]
     weights -= gradients
 print(weights.sum().item())

@@ -1,5 +1,6 @@
 SHIM_SOURCES := $(wildcard shim/*/*.cpp)
-SHIM_OBJECTS := $(SHIM_SOURCES:%.cpp=$(OBJ)/%.o) $(patsubst %.cu,$(OBJ)/%_image.o,$(wildcard shim/*/*.cu))
+SHIM_OBJECTS := $(SHIM_SOURCES:%.cpp=$(OBJ)/%.o) $(patsubst %.cu,$(OBJ)/%_image.o,$(wildcard shim/*/*.cu)) \
+  $(OBJ)/shim/health/compiled_code_script.o
 SHIM_FLAGS = -Ishim $(CUDA_INCLUDES) -DFMT_HEADER_ONLY -fPIC -fvisibility=hidden -fvisibility-inlines-hidden \
   -ftls-model=initial-exec -ffunction-sections -fdata-sections
 $(OBJ)/shim/%: PART_FLAGS = $(SHIM_FLAGS)
@@ -13,10 +14,14 @@ $(OBJ)/shim/%_image.o: shim/progress/embed.S $(OBJ)/shim/%.fatbin
 	$(call step,AS)
 	$(CXX) -c -DSYMBOL=ncclguard_$(*F)_image -DFILE='"$(word 2,$^)"' $< -o $@
 
+$(OBJ)/shim/%_script.o: shim/progress/embed.S shim/%.py
+	$(call step,AS)
+	$(CXX) -c -DSYMBOL=ncclguard_$(*F)_script -DFILE='"$(word 2,$^)"' $< -o $@
+
 .PRECIOUS: $(OBJ)/shim/%.fatbin
 
 # The allow-list, one name to a line: the rows of the hook tables, and the C library's functions and the C API.
-EXPORTS := $(OBJ)/shim/hooks/cuda.exports $(OBJ)/shim/hooks/nccl.exports shim/hooks/process.exports
+EXPORTS := $(patsubst %,$(OBJ)/shim/hooks/%.exports,cuda nccl mpi) shim/hooks/process.exports
 $(OBJ)/shim/hooks/%.exports: shim/hooks/%.def shim/part.mk
 	$(call step,GEN)
 	$(CXX) -E -P -x c++ $(foreach row,HOOK LATER_HOOK RUNTIME_HOOK,'-D$(row)(symbol,...)=symbol') '-DPASS(name)=' \

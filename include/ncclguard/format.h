@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ncclguard/format/collectives.h"
+#include "ncclguard/format/errors.h"
 #include "ncclguard/format/facts.h"
 #include "ncclguard/format/frames.h"
 #include "ncclguard/format/incidents.h"

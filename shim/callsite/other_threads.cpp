@@ -122,9 +122,9 @@ std::optional<ThreadView> view_thread(uint32_t tid, format::Site python_site) {
   const std::optional<SystemCall> call = parse_system_call(line);
   if (!call) return view;
   view.wait += " in " + system_call_name(call->number);
-  if (view.site == 0) {
+  if (view.site == 0 || tid == static_cast<uint32_t>(getpid())) {
     const format::Site native = native::blocked_site(call->stack_pointer, call->instruction);
-    if (read_task_file(tid, "syscall") == line) view.site = native;
+    if (read_task_file(tid, "syscall") == line) (view.site == 0 ? view.site : view.beneath) = native;
   }
   return view;
 }
@@ -135,6 +135,15 @@ void prepare_thread_views() {
   python::find_runtime();
   native::unwinder_ready();
   watch_forks();
+}
+
+python::Thread python_main_thread() {
+  return python_threads(python::g_runtime.load(std::memory_order_acquire))[static_cast<uint32_t>(getpid())];
+}
+
+format::Site main_thread_site() {
+  const python::Thread main = python_main_thread();
+  return main.state != 0 ? python::site_of(*python::g_runtime, main) : 0;
 }
 
 std::vector<ThreadView> view_threads(Threads which, size_t limit) {

@@ -45,8 +45,7 @@ void as_utf8(const Characters& string, const char* units, Put put) {
 }
 
 template <class Memory>
-bool find_characters(Characters& found, const Layout& layout, uintptr_t field) {
-  constexpr uint64_t kLongestName = PATH_MAX;  // the rest is dropped
+bool find_characters(Characters& found, const Layout& layout, uintptr_t field, uint64_t longest = PATH_MAX) {
   constexpr unsigned kWidthMask = 7;
   constexpr unsigned kCompact = 1U << 3;
   constexpr unsigned kAscii = 1U << 4;
@@ -57,7 +56,7 @@ bool find_characters(Characters& found, const Layout& layout, uintptr_t field) {
       !read<Memory>(state, string + layout.object.string_state)) {
     return false;
   }
-  found.count = std::min(length, kLongestName);
+  found.count = std::min(length, longest);
   state >>= layout.string.width_shift;
   found.width = state & kWidthMask;
   if (found.width != 1 && found.width != 2 && found.width != 4) return false;

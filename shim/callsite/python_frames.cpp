@@ -29,6 +29,14 @@ std::optional<Position> position_of(const Runtime& runtime, const RawFrame& fram
   return position;
 }
 
+std::string text_of(const Layout& layout, uintptr_t string, uint64_t longest) {
+  Characters characters;
+  std::string text;
+  if (find_characters<ForeignMemory>(characters, layout, reinterpret_cast<uintptr_t>(&string), longest))
+    read_string<ForeignMemory>(text, characters);
+  return text;
+}
+
 template std::optional<Position> position_of<OwnMemory>(const Runtime&, const RawFrame&);
 template std::optional<Position> position_of<ForeignMemory>(const Runtime&, const RawFrame&);
 

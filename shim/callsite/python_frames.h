@@ -106,4 +106,7 @@ struct Position {
 template <class Memory>
 std::optional<Position> position_of(const Runtime& runtime, const RawFrame& frame);
 
+// The first `longest` characters of a str, in UTF-8.
+std::string text_of(const Layout& layout, uintptr_t string, uint64_t longest);
+
 }  // namespace ncclguard::callsite::python

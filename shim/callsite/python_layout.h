@@ -90,6 +90,49 @@ inline constexpr std::array<Layout, 10> kLayouts{{
 }};
 // clang-format on
 
+struct ExceptionLayout {
+  size_t handled;  // in a thread's state, its innermost _PyErr_StackItem
+  size_t item_value;
+  size_t item_previous;
+  size_t arguments;  // this and the next four are an exception's
+  size_t traceback;
+  size_t context;
+  size_t cause;
+  size_t suppress_context;
+  size_t entry_next;  // these four are a traceback's
+  size_t entry_frame;
+  size_t entry_instruction;
+  size_t entry_line;
+  size_t frame_data;  // from 3.11 on, leads from a frame object to what FrameLayout describes
+  size_t tuple_items;
+  size_t type_base;
+};
+
+// These follow from the size of an object's header, and from two versions that added fields.
+constexpr ExceptionLayout exception_layout(const Layout& layout) {
+  const size_t head = layout.object.length;
+  const bool from_3_11 = layout.line_format == LineFormat::kLocations;
+  const size_t traceback = head + (from_3_11 ? 24 : 16);
+  return {.handled = layout.thread.pthread - 32U,
+          .item_value = from_3_11 ? 0U : 8U,
+          .item_previous = from_3_11 ? 8U : 24U,
+          .arguments = head + 8,
+          .traceback = traceback,
+          .context = traceback + 8,
+          .cause = traceback + 16,
+          .suppress_context = traceback + 24,
+          .entry_next = head,
+          .entry_frame = head + 8,
+          .entry_instruction = head + 16,
+          .entry_line = head + 20,
+          .frame_data = from_3_11 ? head + 8 : kAbsent,
+          .tuple_items = head + (layout.minor >= 14 ? 16 : 8),
+          .type_base = head + 240};
+}
+
+// A type's tp_init lies this far behind its ob_type, in every build.
+inline constexpr size_t kTypeToInit = 288;
+
 // Frames with this owner or a higher one mark an entry into the interpreter, and run no Python code.
 inline constexpr uint8_t kFirstEntryOwner = 3;
 // From 3.14 on, a frame's reference to its code has flags in its low bits.

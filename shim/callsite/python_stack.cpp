@@ -73,19 +73,6 @@ std::vector<Position> positions_of(const Runtime& runtime, const RawStack& stack
   return positions;
 }
 
-Site intern_stack(std::span<const Position> outermost_first, Site caller) {
-  Site site = caller;
-  for (const Position& position : outermost_first) {
-    if (!position.started) continue;
-    const format::Text file = journal::intern(position.file);
-    const format::Text function = journal::intern(position.function);
-    if ((file == 0 && !position.file.empty()) || (function == 0 && !position.function.empty())) return no_room();
-    site = intern({format::FrameKind::kPython, site, file, function, position.line});
-    if (site == format::kSiteNoRoom) break;
-  }
-  return site;
-}
-
 [[gnu::noinline]] Site learn_own_site(const Runtime& runtime, uintptr_t thread, Site caller) {
   const RawStack stack = read_stack<OwnMemory>(runtime, thread, caller);
   const std::vector<Position> positions = positions_of<OwnMemory>(runtime, stack);
@@ -160,6 +147,19 @@ bool follow_threads(const Runtime& runtime, std::vector<Thread>& found) {
 }
 
 }  // namespace
+
+Site intern_stack(std::span<const Position> outermost_first, Site caller) {
+  Site site = caller;
+  for (const Position& position : outermost_first) {
+    if (!position.started) continue;
+    const format::Text file = journal::intern(position.file);
+    const format::Text function = journal::intern(position.function);
+    if ((file == 0 && !position.file.empty()) || (function == 0 && !position.function.empty())) return no_room();
+    site = intern({format::FrameKind::kPython, site, file, function, position.line});
+    if (site == format::kSiteNoRoom) break;
+  }
+  return site;
+}
 
 [[gnu::hot]] Site own_site(const Runtime& runtime, Site caller) {
   // PyTorch lets go of the GIL before it launches, so the interpreter's current thread is some other one, or none.

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "callsite/python_frames.h"
@@ -12,6 +13,8 @@ namespace ncclguard::callsite::python {
 
 // The calling thread's frames, as called from `caller` where that has any. 0 for a thread that runs no Python code.
 format::Site own_site(const Runtime& runtime, format::Site caller);
+
+format::Site intern_stack(std::span<const Position> outermost_first, format::Site caller);
 
 struct Thread {
   uintptr_t state = 0;

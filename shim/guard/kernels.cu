@@ -24,11 +24,26 @@ __device__ uint32_t scramble(uint32_t word, uint32_t place) {
   return hash ^ (hash >> 16);
 }
 
-__device__ bool is_nan(const Span& buffer, uint64_t offset, const NanRule& rule) {
-  const Span element{buffer.address + offset, rule.element_bytes};
-  const uint64_t bits = word_at(element, 0) | uint64_t{word_at(element, 4)} << 32;
+__device__ bool is_nan(uint64_t bits, const NanRule& rule) {
   const uint64_t sign = uint64_t{1} << (8 * rule.element_bytes - 1);
-  return (bits & ~sign) > rule.infinity;
+  return (bits & (sign - 1)) > rule.infinity;
+}
+
+__device__ uint64_t bits_at(const Span& buffer, uint64_t offset, uint32_t bytes) {
+  const Span element{buffer.address + offset, bytes};
+  return word_at(element, 0) | uint64_t{word_at(element, 4)} << 32;
+}
+
+// As Scratch::nan has it. An element of 8 bytes is read whole.
+__device__ uint8_t nan_in_sample(const Probe& probe) {
+  const uint64_t offset = sample_offset(probe.sampled.bytes, threadIdx.x);
+  if (offset >= probe.sampled.bytes) return 0;
+  const uint64_t bits =
+      probe.nan.element_bytes == 8 ? bits_at(probe.sampled, offset & ~uint64_t{7}, 8) : sample_of(probe.sampled);
+  for (unsigned byte = 0; byte < 4; byte += probe.nan.element_bytes) {
+    if (is_nan(bits >> (8 * byte), probe.nan)) return static_cast<uint8_t>(byte + 1);
+  }
+  return 0;
 }
 
 // Launched as a programmatic dependent, a kernel may start while the one before it still runs.
@@ -60,6 +75,7 @@ struct Reading {
   uint32_t output;
   uint32_t borrowed_before[2];
   uint32_t borrowed_after[2];
+  bool has_nan;
 };
 
 __device__ Reading read_buffers(const ProbeArguments& arguments, const Probe& probe) {
@@ -72,6 +88,8 @@ __device__ Reading read_buffers(const ProbeArguments& arguments, const Probe& pr
     reading.input_after = sweeps != nullptr ? sweeps->after[t] : sample_of(probe.input);
   }
   if (probe.output.bytes != 0) reading.output = sweeps != nullptr ? sweeps->output[t] : sample_of(probe.output);
+  if (probe.sampled.bytes != 0) reading.has_nan = scratch.nan[t] != 0;
+  if ((probe.flags & kScanned) != 0) reading.has_nan = sweeps->first_nan[t] != kNoOffset;
   for (unsigned i = 0; i < 2; ++i) {
     reading.borrowed_before[i] = t < probe.borrowed[i].bytes ? scratch.borrowed[i][t] : 0;
     reading.borrowed_after[i] = band_byte(probe.borrowed[i]);
@@ -114,14 +132,11 @@ __device__ void check_patterns(const Probe& probe, Findings& found) {
   if (byte_at(probe.staged.address + probe.staged.bytes + t) != kPattern) note(found.damage[kHighBand]);
 }
 
-__device__ void check_buffers(const ProbeArguments& arguments, const Probe& probe, const Reading& reading,
-                              Findings& found) {
+__device__ void check_buffers(const Probe& probe, const Reading& reading, Findings& found) {
   const unsigned t = threadIdx.x;
   if (reading.input_before != reading.input_after) note(found.damage[kInputDamage]);
   if (probe.output.bytes != 0) atomicAdd(&found.digest, scramble(reading.output, t));
-  if ((probe.flags & kScanned) != 0 && arguments.sweeps[probe.slot].first_nan[t] != kNoOffset) {
-    atomicMin(&found.nan_chunk, t);
-  }
+  if (reading.has_nan) atomicMin(&found.nan_chunk, t);
   for (unsigned i = 0; i < 2; ++i) {
     if (reading.borrowed_before[i] != reading.borrowed_after[i]) atomicAdd(&found.borrowed_changed, 1U);
   }
@@ -147,7 +162,9 @@ __device__ void answer(const ProbeArguments& arguments, const Probe& probe, cons
   }
   uint64_t result = (run & kRunMask) << kRunShift | kWritten | found.digest;
   if (found.nan_chunk != kNoOffset) {
-    out.first_nan = uint64_t{found.nan_chunk} << 32 | arguments.sweeps[probe.slot].first_nan[found.nan_chunk];
+    const uint32_t within = (probe.flags & kScanned) != 0 ? arguments.sweeps[probe.slot].first_nan[found.nan_chunk]
+                                                          : scratch.nan[found.nan_chunk] - 1U;
+    out.first_nan = uint64_t{found.nan_chunk} << 32 | within;
     result |= kSawNan;
   }
   if (found.borrowed_changed != 0) result |= kSawBorrowedChange;
@@ -166,8 +183,10 @@ extern "C" __global__ void ncclguard_open(const ProbeArguments arguments) {
   const bool sampled = probe.input.bytes != 0 && (probe.flags & kSwept) == 0;
   const uint32_t sample = sampled ? sample_of(probe.input) : 0;
   const uint32_t bands[2] = {band_byte(probe.borrowed[0]), band_byte(probe.borrowed[1])};
+  const uint8_t nan = nan_in_sample(probe);
   Scratch& scratch = arguments.scratch[probe.slot];
   if (sampled) scratch.input[threadIdx.x] = sample;
+  if (probe.sampled.bytes != 0) scratch.nan[threadIdx.x] = nan;
   for (unsigned i = 0; i < 2; ++i) {
     if (threadIdx.x < probe.borrowed[i].bytes) scratch.borrowed[i][threadIdx.x] = static_cast<uint8_t>(bands[i]);
   }
@@ -194,7 +213,7 @@ extern "C" __global__ void ncclguard_close(const ProbeArguments arguments) {
   __syncthreads();
 
   check_patterns(probe, found);
-  check_buffers(arguments, probe, reading, found);
+  check_buffers(probe, reading, found);
   __syncthreads();
   if (threadIdx.x == 0) answer(arguments, probe, found, last_owner == probe.owner ? last_run + 1 : 1);
 }
@@ -224,7 +243,8 @@ extern "C" __global__ void ncclguard_sweep(const SweepArguments arguments) {
   if (sum != 0) atomicAdd(&digest, sum);
   const uint64_t elements = arguments.nan.element_bytes != 0 ? chunk.bytes / arguments.nan.element_bytes : 0;
   for (uint64_t element = threadIdx.x; element < elements; element += blockDim.x) {
-    if (!is_nan(chunk, element * arguments.nan.element_bytes, arguments.nan)) continue;
+    const uint32_t bytes = arguments.nan.element_bytes;
+    if (!is_nan(bits_at(chunk, element * bytes, bytes), arguments.nan)) continue;
     atomicMin(&first_nan, static_cast<uint32_t>(element));
     break;
   }

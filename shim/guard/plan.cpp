@@ -46,7 +46,13 @@ Probe plan_probe(const Member& member, std::span<const Member> group, const prog
   if (member.input_memory) {
     const bool stays = !buffers.in_place || member.staging;
     if (stays && !written_by_others(buffers.input, member, group)) probe.input = span_of(buffers.input);
-    if ((probe.flags & kSwept) != 0 && nan_rule(member.record.datatype).element_bytes != 0) probe.flags |= kScanned;
+    probe.nan = nan_rule(member.record.datatype);
+    if (probe.nan.element_bytes != 0 && (probe.flags & kSwept) != 0) {
+      probe.flags |= kScanned;
+    } else if (probe.nan.element_bytes != 0 && member.record.reduction != format::kNoReduction) {
+      // What is only moved may hold padding that was never written.
+      probe.sampled = span_of(buffers.input);
+    }
     probe.zones[0] = red_zone_of(member.input_memory->base, context);
   }
   if (!member.output_memory) return probe;

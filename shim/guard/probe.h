@@ -30,6 +30,12 @@ inline constexpr uint32_t kScanned = 2;   // and it looked for NaN
 inline constexpr uint32_t kCaptured = 4;  // a copy of the graph may outlive the slot, so its owner is checked
 inline constexpr uint32_t kIdle = 8;      // it has no slot, and only keeps a graph's shape
 
+// An element is NaN when its bits, less the sign, exceed `infinity`.
+struct NanRule {
+  uint64_t infinity;
+  uint32_t element_bytes;  // 0 for no scan
+};
+
 // The checks of one operation. An empty span is not checked.
 struct Probe {
   Span input;
@@ -37,6 +43,8 @@ struct Probe {
   Span borrowed[2];
   Zone zones[2];  // behind the allocations of the input and the output
   Span staged;    // with a band on either side
+  Span sampled;   // the input, where the opening kernel looks for NaN among its samples
+  NanRule nan;
   uint32_t slot;
   uint32_t owner;
   uint32_t flags;
@@ -47,6 +55,7 @@ struct Probe {
 struct Scratch {
   uint32_t input[kSamples];
   uint8_t borrowed[2][kBorrowedBytes];
+  uint8_t nan[kSamples];  // 1 + the offset of a NaN within each sample, or 0
   uint32_t owner;
   uint32_t runs;
 };
@@ -81,7 +90,7 @@ inline constexpr unsigned kRecentRuns = 8;
 // Host memory. Damage is written once and stays, however many replays follow before the host looks.
 struct Answer {
   uint64_t results[kRecentRuns];  // by the run's number
-  uint64_t first_nan;             // the chunk, above the element within it
+  uint64_t first_nan;             // the chunk, above the element within it; or the sample, above the byte
   Damage damage[kDamageKinds];
   uint32_t damaged_run;
   uint32_t owner;  // written by the host
@@ -94,12 +103,6 @@ struct ProbeArguments {
   Answer* answers;
   const uint32_t* zones_filled;
   Probe probes[kProbesPerLaunch];
-};
-
-// An element is NaN when its bits, less the sign, exceed `infinity`.
-struct NanRule {
-  uint64_t infinity;
-  uint32_t element_bytes;  // 0 for no scan
 };
 
 struct SweepArguments {

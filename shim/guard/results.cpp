@@ -51,6 +51,7 @@ uint16_t checks_made(const Probe& probe, uint64_t result, bool interrupted) {
   add(Check::kBorrowedBands, probe.borrowed[0].bytes + probe.borrowed[1].bytes != 0);
   add(Check::kStagingBands, probe.staged.bytes != 0);
   add(Check::kNanScan, (probe.flags & kScanned) != 0);
+  add(Check::kNanSample, probe.sampled.bytes != 0);
   return checks;
 }
 
@@ -60,19 +61,42 @@ void count_checks(uint16_t checks) {
   }
 }
 
+uint64_t nan_offset(const Member& member, uint64_t place) {
+  const uint64_t part = place >> 32;
+  const uint64_t within = static_cast<uint32_t>(place);
+  const uint64_t bytes = member.buffers.input.bytes;
+  const uint64_t element = member.probe.nan.element_bytes;
+  if (member.probe.sampled.bytes == 0) return part * chunk_bytes(bytes) + within * element;
+  return (sample_offset(bytes, static_cast<unsigned>(part)) + within) / element * element;
+}
+
+// A job may train on NaNs for hours.
+void keep_first_nan(const format::Collective& record) {
+  format::FirstNan& kept = journal::slots<format::FirstNan>()[0];
+  const format::Collective& first = kept.call;
+  if ((record.flags & format::kInputHasNan) == 0) {
+    const bool same = first.communicator == record.communicator && first.count == record.count &&
+                      first.operation == record.operation && first.site == record.site;
+    if (kept.seq != 0 && same) safe::store(kept.seq, 0);
+  } else if (kept.seq == 0 && record.count > format::kLargestScalars) {
+    format::FirstNan copy{.call = record};
+    copy.call.checked = safe::now();
+    journal::append(copy);
+  }
+}
+
 void store_result(format::Collective& record, const Member& member, const Answer& answer, uint64_t result,
                   uint16_t checks) {
   uint16_t flags = (member.probe.flags & kSwept) != 0 ? format::kWholeDigest : 0;
   if ((result & kSawBorrowedChange) != 0) flags |= format::kBorrowedChanged;
   if ((result & kSawNan) != 0) {
-    const uint64_t place = safe::load(answer.first_nan);
-    record.nan_offset = (place >> 32) * chunk_bytes(member.buffers.input.bytes) +
-                        uint64_t{static_cast<uint32_t>(place)} * record.element_bytes;
+    record.nan_offset = nan_offset(member, safe::load(answer.first_nan));
     flags |= format::kInputHasNan;
   }
   safe::store(record.digest, static_cast<uint32_t>(result));
   safe::set_bits(record.flags, flags);
   safe::set_bits(record.checks, checks);
+  if ((checks & (format::bit(Check::kNanScan) | format::bit(Check::kNanSample))) != 0) keep_first_nan(record);
 }
 
 void read_answer(const Expected& expected, format::Collective* record, std::vector<Found>& found) {

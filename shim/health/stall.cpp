@@ -6,6 +6,7 @@
 #include "health/stall_stacks.h"
 #include "health/stall_watch.h"
 #include "incident/incident.h"
+#include "loader/heap.h"
 #include "options/options.h"
 #include "safe/system.h"
 
@@ -18,7 +19,7 @@ void on_tick() {
   const StallWatch::Duties duties = g_watch.tick(safe::now());
   if (duties.recovered) incident::mark_recovered(format::IncidentKind::kStall);
   try {
-    if (duties.stacks) record_stacks(*duties.stacks);
+    if (duties.stacks) record_stacks(*duties.stacks, g_watch.quiet_since());
   } catch (const std::bad_alloc&) {
     options::warn("no memory to record the threads' stacks");
   }
@@ -38,6 +39,7 @@ void watch_for_stalls() {
   g_watch = StallWatch(options::get().stall_ns, safe::now());
   incident::on_tick(on_tick);
   incident::on_exit(on_exit);
+  incident::on_termination([] { loader::if_memory_allows([] { record_last_stack(g_watch.quiet_since()); }); });
 }
 
 }  // namespace ncclguard::health

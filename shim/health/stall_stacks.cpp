@@ -4,8 +4,10 @@
 
 #include <algorithm>
 
+#include "callsite/forks.h"
 #include "callsite/frame_table.h"
-#include "incident/table.h"
+#include "incident/lookup.h"
+#include "incident/objects.h"
 #include "journal/journal.h"
 #include "options/masking.h"
 #include "safe/system.h"
@@ -20,22 +22,56 @@ constexpr size_t kMostQuietThreads = 16;
 
 uint64_t g_previous_count = 0;  // the previous snapshot is this many of the ring's newest records
 
-// A thread that spins inside CUDA or NCCL cannot be unwound from outside, but its hook has left its site.
-format::Site site_of_current_call(uint32_t tid) {
-  for (const format::Thread& thread : incident::used_slots<format::Thread>()) {
-    if (safe::load(thread.tid) == tid && safe::load(thread.call) != 0) return safe::load(thread.site);
-  }
-  return 0;
+const format::Thread* current_call(uint32_t tid) {
+  const format::Thread* thread = incident::find_by(&format::Thread::tid, tid);
+  return thread != nullptr && safe::load(thread->call) != 0 ? thread : nullptr;
 }
 
-ThreadStack to_record(const callsite::ThreadView& view, format::Nanos time) {
-  const format::Site in_call = site_of_current_call(view.tid);
-  ThreadStack record{.time = time,
-                     .tid = view.tid,
-                     .flags = view.tid == static_cast<uint32_t>(getpid()) ? format::kMainThread : 0,
-                     .site = in_call != 0 ? in_call : view.site,
-                     .wait = journal::intern(view.wait)};
+// The list of objects stands still within dl_iterate_phdr.
+std::optional<incident::LoadedObject> object_holding(uintptr_t address) {
+  using Search = std::pair<uintptr_t, std::optional<incident::LoadedObject>>;
+  Search search{address, std::nullopt};
+  const auto look = [](dl_phdr_info*, size_t, void* data) {
+    auto& [wanted, found] = *static_cast<Search*>(data);
+    found = incident::LoadedObject::holding(wanted);
+    return 1;
+  };
+  if (const callsite::BetweenForks between_forks(callsite::BetweenForks::IfForking::kGiveUp); between_forks)
+    dl_iterate_phdr(look, &search);
+  return search.second;
+}
+
+// A program may call the store or wait for Gloo's work straight from its own line.
+bool is_in_c10d(format::Site native) {
+  bool found = false;
+  incident::visit_frames(native, [&](const format::Frame& frame) {
+    const format::Module* module = incident::module_of(frame);
+    if (module == nullptr || !journal::text(module->path).ends_with("/libtorch_cpu.so")) return true;
+    const std::optional<incident::LoadedObject> library = object_holding(frame.position - 1);
+    const auto is_c10d = [](std::string_view name) { return name.starts_with("_ZN4c10d"); };
+    found = library && !library->exported_function(frame.position - 1, is_c10d).empty();
+    return !found;
+  });
+  return found;
+}
+
+ThreadStack* newest_record() { return journal::find<ThreadStack>(safe::load(journal::section<ThreadStack>().claimed)); }
+
+ThreadStack to_record(const callsite::ThreadView& view, format::Nanos time, format::Nanos quiet_since) {
+  // A thread that spins inside CUDA, NCCL or MPI cannot be unwound from outside, but its hook has left its site.
+  const format::Thread* call = current_call(view.tid);
+  const format::Site in_call = call != nullptr ? safe::load(call->site) : 0;
+  ThreadStack record{
+      .time = time, .tid = view.tid, .site = in_call != 0 ? in_call : view.site, .wait = journal::intern(view.wait)};
   options::mask_thread_name(view.name, record.name);
+  if (view.tid != static_cast<uint32_t>(getpid())) return record;
+
+  const bool waits_for_peers = call != nullptr ? journal::text(safe::load(call->call)).starts_with("MPI_")
+                                               : incident::is_in_peer_call(view.site) || is_in_c10d(view.beneath);
+  record.flags = format::kMainThread | (waits_for_peers ? format::kWaitsForPeers : 0);
+  const ThreadStack* before = newest_record();
+  const bool stood_there = before != nullptr && before->site == record.site && before->time > quiet_since;
+  record.since = call != nullptr ? safe::load(call->entered) : stood_there ? before->since : time;
   return record;
 }
 
@@ -46,7 +82,9 @@ bool renew_previous(const std::vector<ThreadStack>& records) {
   for (size_t index = 0; index < records.size(); ++index) {
     const ThreadStack* old = journal::find<ThreadStack>(first + index);
     const ThreadStack& fresh = records[index];
-    if (old == nullptr || old->tid != fresh.tid || old->site != fresh.site || old->wait != fresh.wait) return false;
+    if (old == nullptr || old->tid != fresh.tid || old->site != fresh.site || old->wait != fresh.wait ||
+        old->flags != fresh.flags || old->since != fresh.since)
+      return false;
   }
   for (size_t index = 0; index < records.size(); ++index) {
     safe::store(journal::ring_slot<ThreadStack>(first + index).time, records[index].time);
@@ -56,20 +94,33 @@ bool renew_previous(const std::vector<ThreadStack>& records) {
 
 }  // namespace
 
-void record_stacks(callsite::Threads which) {
+void record_stacks(callsite::Threads which, format::Nanos quiet_since) {
   const bool quiet = which != callsite::Threads::kAll;
   // Weeks of snapshots of busy threads must not use up the frames that launches need.
   if (quiet && !callsite::has_spare_room()) return;
   const format::Nanos time = safe::now();
   std::vector<ThreadStack> records;
   for (const callsite::ThreadView& view : callsite::view_threads(which, quiet ? kMostQuietThreads : kMostThreads)) {
-    records.push_back(to_record(view, time));
+    records.push_back(to_record(view, time, quiet_since));
   }
   // The main thread goes last: a clean exit keeps only the ring's newest records.
   std::reverse(records.begin(), records.end());
   if (renew_previous(records)) return;
   g_previous_count = records.size();
   for (ThreadStack& record : records) journal::append(record);
+}
+
+// The thread may be in the shim's signal handler, so what the kernel says of it means nothing.
+void record_last_stack(format::Nanos quiet_since) {
+  const callsite::ThreadView view{.tid = static_cast<uint32_t>(getpid()), .site = callsite::main_thread_site()};
+  ThreadStack record = to_record(view, safe::now(), quiet_since);
+  ThreadStack* before = newest_record();
+  if (before != nullptr && before->site == record.site && before->since == record.since) {
+    safe::store(before->time, record.time);
+  } else if (record.site != 0) {
+    journal::append(record);
+    g_previous_count = 1;
+  }
 }
 
 }  // namespace ncclguard::health

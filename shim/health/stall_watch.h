@@ -25,6 +25,8 @@ class StallWatch {
   // True once, when the job has worked past its stall.
   bool check_recovery();
 
+  [[nodiscard]] format::Nanos quiet_since() const { return quiet_since_; }
+
  private:
   bool stacks_due(format::Nanos now);
 

@@ -9,8 +9,18 @@
 
 namespace ncclguard::hooks {
 
-inline int checked(const Call& call, int result, const progress::Position& about = {}) {
-  if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) progress::call_failed(call.name(), result, about);
+// Whether the call is NCCL's own.
+bool for_nccl(const Call& call);
+
+// Records an error that is not sticky. `launch` is what the call would have run, or null.
+void note_refusal(const Call& call, int result, const format::Launch* launch);
+
+inline int checked(const Call& call, int result, const progress::Position& about = {},
+                   const format::Launch* launch = nullptr) {
+  if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) {
+    note_refusal(call, result, launch);
+    progress::call_failed(call.name(), result, about);
+  }
   return result;
 }
 
@@ -21,7 +31,7 @@ inline int submit(Call& call, const progress::Target& target, format::Launch& la
   progress::Submission submission(target, launch);
   const int result = call();
   submission.finish(static_cast<CUresult>(result));
-  return checked(call, result, {target.stream});
+  return checked(call, result, {target.stream}, &launch);
 }
 
 }  // namespace ncclguard::hooks

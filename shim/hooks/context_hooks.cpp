@@ -2,7 +2,11 @@
 
 #include "guard/red_zones.h"
 #include "health/autopsy.h"
+#include "health/python_hooks.h"
+#include "hooks/gate.h"
 #include "loader/driver.h"
+#include "options/environment.h"
+#include "options/launcher.h"
 #include "options/options.h"
 #include "progress/allocations.h"
 #include "progress/graphs.h"
@@ -39,6 +43,12 @@ int initialise(Call& call, unsigned /*flags*/) {
   const int result = call();
   const loader::Driver* driver = result == CUDA_SUCCESS && !options::disabled() ? loader::find_driver() : nullptr;
   if (driver != nullptr) health::prepare_autopsy(driver->library);
+  if (options::disabled()) return result;
+  health::note_cuda_started();
+  health::hook_python(start);
+  // A rank may wait for its peers, or keep them waiting, before it gives the GPU any work.
+  const options::Launcher launcher = options::read_ranks(options::is_spawned_worker());
+  if (launcher.rank >= 0 && launcher.world_size > 1) start();
   return result;
 }
 

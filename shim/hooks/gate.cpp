@@ -4,11 +4,16 @@
 
 #include "collective/errors.h"
 #include "guard/results.h"
+#include "health/exceptions.h"
 #include "health/facts.h"
+#include "health/python_hooks.h"
 #include "health/stall.h"
+#include "hooks/driver_log.h"
 #include "hooks/unwatched.h"
 #include "loader/driver.h"
+#include "progress/cuda_errors.h"
 #include "progress/device_assert.h"
+#include "progress/out_of_memory.h"
 #include "progress/poller.h"
 #include "safe/system.h"
 
@@ -34,6 +39,8 @@ bool start() {
   std::call_once(once, [] {
     health::gather_facts();
     health::watch_for_stalls();
+    health::watch_exceptions();
+    health::hook_python(start);
   });
   return true;
 }
@@ -48,6 +55,9 @@ bool start_watching_gpu() {
     progress::watch_driver_prints();
     progress::start_poller(on_progress);
     incident::on_exit(on_exit);
+    progress::watch_cuda_errors();
+    progress::watch_memory();
+    listen_to_driver();
     g_watching_gpu.store(true, std::memory_order_release);
   });
   return true;

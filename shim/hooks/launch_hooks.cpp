@@ -81,12 +81,17 @@ constinit format::Launch g_blank_kernel_launch{.kind = format::LaunchKind::kKern
 int look_up_kernel(Call& call, const void* found, const void* /*module*/, const char* name) {
   const int result = call();
   if (result == CUDA_SUCCESS) progress::kernel_looked_up(*static_cast<void* const*>(found), name);
+  if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_FOUND && name != nullptr) {
+    const format::Launch unloaded{.name = journal::intern(name)};
+    note_refusal(call, result, &unloaded);
+  }
   return result;
 }
 
 int alias_kernel(Call& call, const CUfunction* function, CUkernel kernel) {
   const int result = call();
   if (result == CUDA_SUCCESS) progress::kernel_aliased(*function, kernel);
+  if (result != CUDA_SUCCESS) note_refusal(call, result, nullptr);
   return result;
 }
 

@@ -5,9 +5,9 @@
 #include "guard/station.h"
 #include "hooks/checked.h"
 #include "loader/driver.h"
-#include "loader/nccl_library.h"
 #include "progress/allocations.h"
 #include "progress/blocking_call.h"
+#include "progress/out_of_memory.h"
 #include "progress/poller.h"
 #include "progress/rollback.h"
 
@@ -15,9 +15,6 @@ namespace ncclguard::hooks {
 namespace {
 
 using progress::AllocationKind;
-
-// NCCL's runtime is linked into it, so its own threads' calls come straight from its code.
-bool for_nccl(const Call& call) { return progress::t_in_nccl || loader::in_nccl(call.caller()); }
 
 // A refused allocation has no effect, so it can be made again once the shim has given its own memory back.
 int make_allocation(Call& call, size_t bytes) {
@@ -31,8 +28,12 @@ int make_allocation(Call& call, size_t bytes) {
 }
 
 int allocation_result(const Call& call, int result, size_t bytes) {
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) progress::allocation_failed(bytes, result, for_nccl(call));
-  return checked(call, result);
+  const bool is_piece = std::string_view(call.name()) == "cuMemCreate";
+  if (result == CUDA_SUCCESS) progress::memory_granted(bytes, is_piece);
+  if (result != CUDA_ERROR_OUT_OF_MEMORY) return checked(call, result);
+  progress::memory_refused(bytes, is_piece, for_nccl(call));
+  progress::call_failed(call.name(), result, {});
+  return result;
 }
 
 void note(const Call& call, uint64_t base, uint64_t bytes, AllocationKind kind) {
@@ -98,6 +99,7 @@ int other_allocation(Call& call, size_t bytes) { return allocation_result(call, 
 
 int map(Call& call, CUdeviceptr base, size_t bytes, size_t, CUmemGenericAllocationHandle, unsigned long long) {
   const int result = call();
+  progress::pieces_mapped();
   if (result == CUDA_SUCCESS) note(call, base, bytes, AllocationKind::kMapped);
   return checked(call, result);
 }

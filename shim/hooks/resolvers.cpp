@@ -6,6 +6,7 @@
 #include <cstring>
 #include <utility>
 
+#include "health/python_hooks.h"
 #include "hooks/unwatched.h"
 #include "hooks/wrapper.h"
 #include "loader/lookup.h"
@@ -63,6 +64,10 @@ void* look_up_and_wrap(void* library, const char* symbol) {
   return answer;
 }
 
+[[gnu::noinline]] void before_python_import(const char* symbol) {
+  if (std::strncmp(symbol, "PyInit_", std::strlen("PyInit_")) == 0) health::python_imports(symbol, start);
+}
+
 }  // namespace
 
 int resolve(Call& call, const char* name, void**& function, int& version, cuuint64_t flags, const void* /*status*/) {
@@ -91,6 +96,7 @@ int resolve(Call& call, const char* name, void**& function, int& version, cuuint
 // reach the real function by a jump. Sanitizer runtimes get here before instrumented code can run.
 extern "C" [[gnu::used]] __attribute__((no_sanitize("address", "thread", "undefined"))) loader::Dlsym
 ncclguard_route_dlsym(void* library, const char* symbol) {
+  if (symbol != nullptr && symbol[0] == 'P' && symbol[1] == 'y') before_python_import(symbol);
   const bool candidate = library != RTLD_NEXT && symbol != nullptr &&
                          ((symbol[0] == 'c' && symbol[1] == 'u') || (symbol[0] == 'n' && symbol[1] == 'c'));
   if (candidate && hook_for_symbol(symbol) != nullptr) return look_up_and_wrap;

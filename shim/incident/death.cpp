@@ -175,6 +175,7 @@ void report_termination(int signal) {
   record_rounds_after_notice();
   in_turn([&] {
     record_ending(Ending::kSignaled, signal);
+    run_termination_callbacks();
     close_journal_within(kHastyFlush);
     flush_mirror(kHastyFlush);
     g_death_due = safe::deadline_in(kTimeToTerminate);

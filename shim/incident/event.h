@@ -8,7 +8,7 @@
 
 namespace ncclguard::incident {
 
-inline constexpr std::array kEventNames{"fault", "nccl_error", "breach", "stall", "abort"};
+inline constexpr std::array kEventNames{"fault", "nccl_error", "breach", "stall", "abort", "exception", "cuda_error"};
 
 // Bit N stands for kEventNames[N].
 using Events = uint32_t;
@@ -24,6 +24,10 @@ constexpr Events event_of(format::IncidentKind kind) {
       return 1U << 2;
     case format::IncidentKind::kStall:
       return 1U << 3;
+    case format::IncidentKind::kException:
+      return 1U << 5;
+    case format::IncidentKind::kCudaError:
+      return 1U << 6;
     case format::IncidentKind::kDeviceAssert:
       return 0;
     default:

@@ -7,6 +7,7 @@ namespace {
 
 constexpr uint64_t kTick = safe::kSecond;
 constexpr uint64_t kExitPatience = 10 * safe::kSecond;
+constexpr uint64_t kTerminationPatience = safe::kSecond / 5;
 
 template <class... Arguments>
 class Callbacks {
@@ -31,10 +32,12 @@ class Callbacks {
 };
 
 constinit Callbacks<> g_on_exit;
+constinit Callbacks<> g_on_termination;
 constinit Callbacks<> g_on_tick;
 constinit Callbacks<const format::Incident&> g_before_report;
 constinit Callbacks<> g_before_death;
 std::atomic<bool> g_exiting{false};
+std::atomic<bool> g_terminating{false};
 
 // The housekeeping thread's own.
 bool g_ran_exit_callbacks = false;
@@ -45,6 +48,7 @@ uint64_t keep_house() {
     g_ran_exit_callbacks = true;
     g_on_exit.run();
   }
+  if (g_terminating.exchange(false)) g_on_termination.run();
   if (g_next_tick == 0) g_next_tick = safe::deadline_in(kTick);
   if (safe::time_until(g_next_tick) == 0) {
     g_next_tick = safe::deadline_in(kTick);
@@ -65,12 +69,19 @@ void run_exit_callbacks() {
   g_housekeeper.finish(kExitPatience);
 }
 
+void run_termination_callbacks() {
+  g_terminating = true;
+  g_housekeeper.request();
+  g_housekeeper.finish(kTerminationPatience);
+}
+
 void run_before_report(const format::Incident& incident) { g_before_report.run(incident); }
 void run_before_death() { g_before_death.run(); }
 
 void before_report(void (*callback)(const format::Incident&)) { g_before_report.add(callback); }
 void before_death(void (*callback)()) { g_before_death.add(callback); }
 void on_exit(void (*callback)()) { g_on_exit.add(callback); }
+void on_termination(void (*callback)()) { g_on_termination.add(callback); }
 void on_tick(void (*callback)()) { g_on_tick.add(callback); }
 
 }  // namespace ncclguard::incident

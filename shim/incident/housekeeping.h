@@ -12,6 +12,7 @@ safe::Worker& housekeeper();
 
 // Has the exit callbacks run, once, and waits a bounded time for them. Signal-safe.
 void run_exit_callbacks();
+void run_termination_callbacks();
 
 // These two run on the calling thread.
 void run_before_report(const format::Incident& incident);

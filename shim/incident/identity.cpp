@@ -63,6 +63,7 @@ void record_identity() {
   self.shim_version = journal::store_text(NCCLGUARD_VERSION);
   self.tags = chosen.tags;
   self.canary = chosen.canary;
+  self.stall_ms = static_cast<uint32_t>(std::min<uint64_t>(chosen.stall_ns / safe::kMillisecond, UINT32_MAX));
   self.memory_limit_bytes = find_memory_cgroup();
   self.oom_kills_at_start = oom_kills();
   record_family();

@@ -30,6 +30,11 @@ void raise(const format::Incident& incident);
 // The job has worked past every open incident of this kind. Cheap when there is none.
 void mark_recovered(format::IncidentKind kind);
 
+// The journal has gained evidence about an incident, so the state record is printed again.
+void revise_state_record();
+
+bool has_open(format::IncidentKind kind);
+
 // True from the first kFault on.
 bool sticky_error_seen();
 
@@ -37,6 +42,8 @@ bool sticky_error_seen();
 // When an exit call begins or main returns, before atexit handlers run and before the journal is closed. It runs on the
 // housekeeping thread while the exiting thread waits, for 10 s at most. It may raise incidents.
 void on_exit(void (*callback)());
+// When a signal from outside is about to end the process. The same, but the signalled thread waits for 0.2 s at most.
+void on_termination(void (*callback)());
 // About once a second, on the housekeeping thread.
 void on_tick(void (*callback)());
 // On the thread that raises a new incident, before anything is printed. It must not take long.

@@ -1,6 +1,6 @@
 #include "incident/lookup.h"
 
-#include "ncclguard/sites.h"
+#include "ncclguard/vendor/python.h"
 
 namespace ncclguard::incident {
 namespace {
@@ -8,7 +8,6 @@ namespace {
 using format::Frame;
 using format::Launch;
 
-constexpr int kDeepestStack = 1024;
 constexpr int kMostWaits = 64;
 
 // Without symbols, only the program itself is known to be the job's, less its entry point, and unless it is Python.
@@ -50,20 +49,26 @@ bool has_finished(const format::Collective& collective) {
   return stream == nullptr || collective.ordinal <= finished_through(*stream);
 }
 
+bool is_in_peer_call(format::Site site) {
+  std::string_view file;
+  visit_frames(site, [&](const Frame& frame) { return sites::is_standard_library(file = journal::text(frame.file)); });
+  return vendor::calls_peers(file);
+}
+
 ShownFrames::ShownFrames(format::Site site) {
-  const std::span<Frame> table = used_slots<Frame>();
   sites::Owner best = sites::Owner::kPlumbing;
-  uint32_t next = site & format::kSiteFrameMask;
-  for (int depth = 0; depth < kDeepestStack && next != 0 && next <= table.size() && count < kMost; ++depth) {
-    const Frame& frame = table[next - 1];
+  const Frame* telling = nullptr;
+  visit_frames(site, [&](const Frame& frame) {
     const sites::Owner owner = owner_of(frame);
     if (owner > best) count = 0;
     if (owner > best || (owner == sites::Owner::kJob && frame.kind == format::FrameKind::kNative)) {
       frames[count++] = &frame;
       best = owner;
+      inside = telling;
     }
-    next = frame.caller;
-  }
+    if (telling == nullptr && sites::tells_the_work(journal::text(frame.file))) telling = &frame;
+    return count < kMost;
+  });
 }
 
 const format::Module* module_of(const Frame& frame) {

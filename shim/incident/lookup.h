@@ -52,6 +52,19 @@ const format::Launch* frontier_of(const format::Stream& stream);
 
 bool has_finished(const format::Collective& collective);
 
+// Visits a stack from its innermost frame outwards, for as long as `visit` returns true.
+template <class Visit>
+void visit_frames(format::Site site, Visit visit) {
+  constexpr int kDeepestStack = 1024;
+  const std::span<format::Frame> table = used_slots<format::Frame>();
+  uint32_t next = site & format::kSiteFrameMask;
+  for (int depth = 0; depth < kDeepestStack && next != 0 && next <= table.size() && visit(table[next - 1]); ++depth)
+    next = table[next - 1].caller;
+}
+
+// Whether a Python stack stands in a call that waits for other ranks.
+bool is_in_peer_call(format::Site site);
+
 // The frames of a stack to show, innermost first. For Python that is one, the job's own where there is any. Without
 // symbols a native program's frames cannot be told from those of a CUDA runtime linked into it, so there are several.
 struct ShownFrames {
@@ -60,6 +73,7 @@ struct ShownFrames {
   static constexpr size_t kMost = 6;
   const format::Frame* frames[kMost]{};
   size_t count = 0;
+  const format::Frame* inside = nullptr;  // a Python frame within those that tells what was being done
 };
 
 // The module of a native frame, or null.

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "incident/incident.h"
 #include "incident/lookup.h"
 #include "ncclguard/fnv1a.h"
 #include "ncclguard/format/state_sum.h"
@@ -22,9 +23,11 @@ constexpr size_t kHeadBytes = 220;  // the prefix, the keys before the rows, and
 constexpr size_t kLongMessage = 480;
 constexpr size_t kShortMessage = 240;
 constexpr size_t kMostWaits = 3;
+constexpr size_t kMostErrors = 3;
 constexpr size_t kRecentCollectives = 32;
 
 std::atomic<uint32_t> g_records{0};
+std::atomic<uint32_t> g_revisions{0};
 
 bool is_recovered(const Incident& incident) { return (safe::load(incident.flags) & format::kRecovered) != 0; }
 bool is_rescued(const Incident& incident) { return (safe::load(incident.flags) & format::kRescued) != 0; }
@@ -46,6 +49,7 @@ class Selection {
     rows_.add(journal::process());
     rows_.add(journal::coverage());
     first_incident_of_each_kind();
+    host_errors();
     facts(0);
     contexts();
     unfinished_collectives();
@@ -96,9 +100,29 @@ class Selection {
     }
   }
 
-  void facts(int priority) {
+  // Only those after which the process did not go on.
+  void host_errors() {
+    const auto is_last = [](const auto& error) {
+      return !format::went_on(safe::load(error.work), format::work_count(journal::coverage()));
+    };
+    const auto* exception = newest_where<format::Exception>([](const auto&) { return true; });
+    if (exception != nullptr && (safe::load(exception->flags) & format::kOutlived) != 0) exception = nullptr;
+    if (exception != nullptr) rows_.add(*exception, kShortMessage);
+    const auto* memory = newest_where<format::OutOfMemory>(is_last);
+    if (memory != nullptr && offer(memory)) facts(1, format::fact::kProcesses);
+    size_t count = 0;
+    visit_newest_first<format::CudaError>(
+        [&](const format::CudaError& error) { return !is_last(error) || (offer(&error) && ++count < kMostErrors); });
+    for (count = 0; exception != nullptr && count < kMostErrors; ++count) {
+      exception = journal::find<format::Exception>(exception->cause);
+      offer(exception);
+    }
+  }
+
+  void facts(int priority, std::string_view ending = "") {
     visit_newest_first<format::Fact>([&](const format::Fact& fact) {
-      if (priority_of(fact) == priority && is_newest(fact)) rows_.add(fact, kLongMessage);
+      if (priority_of(fact) == priority && journal::text(fact.key).ends_with(ending) && is_newest(fact))
+        rows_.add(fact, kLongMessage);
       return true;
     });
   }
@@ -237,6 +261,7 @@ uint64_t evidence_digest() {
     if (seq != 0 && !is_rescued(incident)) digest = mix(digest, seq, is_recovered(incident));
   }
   if (!has_lasting_incident()) return digest;
+  digest = mix(digest, g_revisions.load());
   for (const format::Context& context : used_slots<format::Context>()) {
     if (safe::load(context.error) != 0) digest = mix(digest, safe::load(context.blind), safe::load(context.flags));
   }
@@ -247,6 +272,8 @@ uint64_t evidence_digest() {
   });
   return digest;
 }
+
+void revise_state_record() { ++g_revisions; }
 
 bool exited_cleanly() {
   const format::Process& self = journal::process();

@@ -77,6 +77,11 @@ format::Site StateRows::add_site(format::Site site) {
     frame.caller = innermost;
     innermost = add_row(shown.frames[depth], frame);
   }
+  if (shown.inside != nullptr && innermost != 0) {
+    format::Frame frame = *shown.inside;
+    frame.caller = innermost;
+    innermost = add_row(&shown.inside->caller, frame);  // in another stack it may be the outer frame
+  }
   return innermost == 0 ? 0 : innermost | (site & ~format::kSiteFrameMask);
 }
 

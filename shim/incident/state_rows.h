@@ -76,7 +76,7 @@ class StateRows {
 
   // These return 1 + the index within the section, or 0.
   template <class Record>
-  uint32_t add_row(const Record* source, Record copy) {
+  uint32_t add_row(const void* source, Record copy) {
     if (const uint32_t known = index_of(source)) return known;
     Row row(*this);
     format::state::columns(row, copy);

@@ -75,6 +75,13 @@ class Description {
       case IncidentKind::kStall:
         out_ << "work has stalled" << (call.text.empty() ? "" : " in ") << call;
         break;
+      case IncidentKind::kException:
+        out_ << "Python raised " << call;
+        break;
+      case IncidentKind::kCudaError:
+        write_cuda_error(out_ << "exiting after ", incident_.code);
+        out_ << (call.text.empty() ? "" : " in ") << call;
+        break;
       case IncidentKind::kAbort:
         if (is_drivers_abort()) {
           out_ << "the CUDA driver is ending the process, as it does after writing a core dump of a GPU fault";

@@ -59,8 +59,9 @@ bool repeats(const Incident& old, const Incident& fresh) {
 
 size_t slots_kept_from(const Incident& incident) {
   if (is_death(incident.kind)) return (incident.flags & format::kRescued) != 0 ? kKeptFromRescued : 0;
-  return incident.kind == IncidentKind::kFault || incident.kind == IncidentKind::kDeviceAssert ? kKeptFromFaults
-                                                                                               : kKeptFromLesser;
+  const bool is_lesser = incident.kind == IncidentKind::kNcclError || incident.kind == IncidentKind::kBreach ||
+                         incident.kind == IncidentKind::kStall;
+  return is_lesser ? kKeptFromLesser : kKeptFromFaults;
 }
 
 // In a long job, the oldest incident that was worked past gives way.
@@ -130,6 +131,8 @@ void mark_recovered(IncidentKind kind) {
     if (safe::load(incident.seq) != 0 && incident.kind == kind) safe::set_bits(incident.flags, format::kRecovered);
   }
 }
+
+bool has_open(IncidentKind kind) { return (g_open_kinds & bit(kind)) != 0; }
 
 bool sticky_error_seen() { return g_sticky.load(std::memory_order_relaxed); }
 

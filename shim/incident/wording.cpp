@@ -82,7 +82,8 @@ void write_breach(safe::Writer& out, const format::Breach& breach) {
 }
 
 void write_cuda_error(safe::Writer& out, int code) {
-  const char* name = code == vendor::kCudaOutOfMemory ? "out of memory" : vendor::sticky_error(code).name;
+  const char* name = vendor::sticky_error(code).name;
+  if (name == nullptr) name = vendor::passing_error(code).text;
   out << "CUDA error " << code;
   if (name != nullptr) out << " (" << name << ')';
 }

@@ -7,6 +7,7 @@
 #include "callsite/callsite.h"
 #include "journal/journal.h"
 #include "loader/heap.h"
+#include "ncclguard/vendor/cuda.h"
 #include "progress/graph_uses.h"
 #include "progress/lifetime.h"
 #include "safe/system.h"
@@ -72,12 +73,25 @@ void allocated(const Allocation& allocation) {
   journal::append(record);
 }
 
-void allocation_failed(uint64_t bytes, int code, bool for_nccl) {
-  format::Memory record = memory_record(0, bytes, callsite::here(0));
+uint64_t allocation_failed(uint64_t bytes, format::Site site, bool for_nccl) {
+  format::Memory record = memory_record(0, bytes, site);
   record.event = format::MemoryEvent::kFailedAllocation;
-  record.code = code;
+  record.code = vendor::kCudaOutOfMemory;
   record.in_nccl = for_nccl ? 1 : 0;
   journal::append(record);
+  return record.seq;
+}
+
+std::map<format::Site, format::Holder> held_by_site(int device) {
+  std::map<format::Site, format::Holder> holders;
+  auto& table = for_process<Table>();
+  const std::lock_guard lock(table.mutex);
+  for (const auto& [base, allocation] : table.by_base) {
+    if (allocation.device != device) continue;
+    format::Holder& holder = holders[allocation.site];
+    holder = {holder.bytes + allocation.bytes, allocation.site, holder.count + 1};
+  }
+  return holders;
 }
 
 void allocations_destroyed(const Context& context) {

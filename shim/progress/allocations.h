@@ -32,8 +32,10 @@ struct Allocation {
 };
 
 void allocated(const Allocation& allocation);
-void allocation_failed(uint64_t bytes, int code, bool for_nccl);
+uint64_t allocation_failed(uint64_t bytes, format::Site site, bool for_nccl);  // returns its record's seq
 void allocations_destroyed(const Context& context);
+
+std::map<format::Site, format::Holder> held_by_site(int device);
 
 // The allocation that holds `address`. Adjacent mappings are joined up to `wanted_end`.
 std::optional<Allocation> find_allocation(uint64_t address, uint64_t wanted_end);

@@ -5,12 +5,15 @@
 #include <atomic>
 #include <cstdio>
 #include <mutex>
-#include <string_view>
+#include <string>
 
 #include "incident/incident.h"
 #include "journal/journal.h"
 #include "loader/driver.h"
+#include "loader/heap.h"
 #include "loader/lookup.h"
+#include "ncclguard/python_source.h"
+#include "safe/files.h"
 
 namespace ncclguard::progress {
 namespace {
@@ -23,6 +26,18 @@ std::atomic<bool> g_watching{false};
 std::mutex g_mutex;
 std::array<char, 4 * kMaxPiece> g_line;
 size_t g_length = 0;
+
+// The assert begins "FILE:LINE:". The file of a generated kernel is on this node alone, so it is read now.
+format::Text triton_kernel_of(std::string_view assertion) {
+  constexpr size_t kLargestSource = 1 << 20;
+  constexpr std::string_view kEnding = ".py:";
+  const size_t end = assertion.substr(0, assertion.find(": ")).find(kEnding);
+  if (end == std::string_view::npos) return 0;
+  const std::string path(assertion.substr(0, end + kEnding.size() - 1));
+  const size_t line = safe::leading_number(assertion.substr(end + kEnding.size())).value_or(0);
+  std::vector<char> buffer(kLargestSource);
+  return journal::store_text(function_with_assert(safe::read_file(path.c_str(), buffer), line));
+}
 
 }  // namespace
 
@@ -46,7 +61,9 @@ void observe_print(const void* caller, const char* pattern, va_list arguments) {
   const std::string_view line(g_line.data(), g_length - 1);
   g_length = 0;
   if (line.find("Assertion `") == std::string_view::npos || !g_watching.exchange(false)) return;
-  incident::raise({.kind = format::IncidentKind::kDeviceAssert, .message = journal::store_text(line)});
+  format::Text kernel = 0;
+  loader::if_memory_allows([&] { kernel = triton_kernel_of(line); });
+  incident::raise({.kind = format::IncidentKind::kDeviceAssert, .call = kernel, .message = journal::store_text(line)});
 }
 
 }  // namespace ncclguard::progress

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+import signal
 from collections.abc import Callable
 
 from harness.job import Job
-from harness.report import Report
+from harness.report import Report, read_report
 from harness.source import Line
 from harness.waiting import wait_until
 
@@ -42,6 +43,24 @@ def expect_nothing_found(job: Job) -> Report:
     assert (report.kind, report.ranks, report.exit_code) == ("none", [], 0)
     assert report.json["coverage"]["ranks_seen"] == len(job.ranks)
     return report
+
+
+def expect_same_from_log(job: Job, report: Report) -> None:
+    """The job's stderr alone gives that verdict."""
+    log = job.folder / "job.txt"
+    log.write_text(job.stderr)
+    logged = read_report(log).verdict
+    fields = ("kind", "ranks", "site", "signature", "action")
+    assert [logged[field] for field in fields] == [report.verdict[field] for field in fields]
+
+
+def cancel_when_idle(job: Job, seconds: int = 6) -> Report:
+    """Ends a job as a scheduler would, once it has printed "stuck" and stood still that long."""
+    job.wait_until(lambda: "stuck" in job.stdout, "the hang")
+    await_report(job, lambda report: report.verdict.get("idle_seconds", 0) >= seconds, "a long pause")
+    for process in [job.launcher] if job.launcher else job.ranks:
+        process.signal(signal.SIGTERM)
+    return job.wait().report()
 
 
 def expect_silence(job: Job) -> None:

@@ -2,8 +2,10 @@
 
 #include <csignal>
 
+#include "analysis/exceptions.h"
 #include "analysis/fault/faults.h"
 #include "analysis/gpu_errors.h"
+#include "analysis/pause.h"
 #include "analysis/stalls.h"
 #include "dossier/lost_peers.h"
 
@@ -39,9 +41,24 @@ Nanos leaving_time(const Job& job, const Process& process) {
   return time;
 }
 
+// When an exception told it that a peer had gone, or 0.
+Nanos lost_peer_time(const Job& job, const Process& process) {
+  const format::Exception* exception = fatal_exception(process);
+  return exception != nullptr && echo_of(job, process, *exception) == Echo::kLostPeer ? exception->time : 0;
+}
+
+// For whom a rank waits on the host is not recorded, so the few that had left are taken.
+bool few_left_peers_on_the_host(const Job& job) {
+  const std::vector<const Process*>& all = job.attempt.processes;
+  const size_t left = ranges::count(all, End::kFinished, [](const Process* it) { return end_of(*it); });
+  return left != 0 && 2 * left <= all.size() && ranges::any_of(all, [&](const Process* it) {
+           return lost_peer_time(job, *it) != 0 || (waits_on_host(job, *it) && stuck_time(job, *it) != 0);
+         });
+}
+
 bool has_trouble_of_its_own(const Job& job, const Process& process) {
-  return fault_time(process) != 0 || stuck_time(job, process) != 0 || end_of(process) == End::kCrashed ||
-         open_incident(process, IncidentKind::kNcclError) != nullptr ||
+  return lost_peer_time(job, process) != 0 || fault_time(process) != 0 || stuck_time(job, process) != 0 ||
+         end_of(process) == End::kCrashed || open_incident(process, IncidentKind::kNcclError) != nullptr ||
          open_incident(process, IncidentKind::kAbort) != nullptr;
 }
 
@@ -84,6 +101,7 @@ std::vector<Trouble> first_troubles(const Job& job) {
     };
     const Incident* error = open_incident(*process, IncidentKind::kNcclError);
     if (error != nullptr) add(error->time, Delay::kConnection);
+    add(lost_peer_time(job, *process), Delay::kConnection);
     const Nanos fault = fault_time(*process);
     add(fault, touched_peers.contains(process) ? Delay::kMemory : Delay::kUnknown);
     const Nanos stuck = stuck_time(job, *process);
@@ -100,8 +118,8 @@ bool came_first(const Job& job, const Departure& departure, const Trouble& troub
   if (trouble.delay == Delay::kUnknown) return clearly_before(job, departure, *trouble.process, trouble.time);
   // A launcher's kill takes longer than this, however little is known of the clocks.
   if (trouble.delay == Delay::kMemory) return departure.time <= trouble.time + std::min(doubt, kLifeSignAge);
-  const bool was_closing =
-      left_by_itself(process) && job.waits().awaited.contains(&process) && !job.waits().is_waiting(process);
+  const bool was_closing = left_by_itself(process) && !job.waits().is_waiting(process) &&
+                           (job.waits().awaited.contains(&process) || lost_peer_time(job, *trouble.process) != 0);
   return departure.time <= trouble.time + doubt + (was_closing ? kClosing : 0);
 }
 
@@ -172,12 +190,13 @@ bool outlived(const Job& job, const Process& process, const Departure& first) {
 
 Departures find_departures(const Job& job) {
   const std::vector<Trouble> troubles = first_troubles(job);
+  const bool left_the_host = few_left_peers_on_the_host(job);
   std::vector<Departure> departures;
   for (const Process* process : job.attempt.processes) {
     const Departure departure{process, end_of(*process), job.clocks.at(*process, leaving_time(job, *process))};
     if (!is_gone(departure.how) || process->dismissed || has_trouble_of_its_own(job, *process)) continue;
     if (departure.how == End::kVanished && !process->current) continue;  // nobody knows when
-    if (departure.how == End::kFinished && !left_a_peer_waiting(job, *process)) continue;
+    if (departure.how == End::kFinished && !left_the_host && !left_a_peer_waiting(job, *process)) continue;
     if (ranges::all_of(troubles, [&](const Trouble& it) { return came_first(job, departure, it); }))
       departures.push_back(departure);
   }

@@ -5,6 +5,8 @@
 #include "analysis/departures.h"
 #include "analysis/fault/faults.h"
 #include "analysis/gpu_errors.h"
+#include "analysis/host_failures.h"
+#include "analysis/pause.h"
 #include "symbols/files.h"
 #include "symbols/symbolizer.h"
 
@@ -23,14 +25,22 @@ const Waits& Job::waits() const { return once(waits_, find_waits, *this); }
 const Departures& Job::departures() const { return once(departures_, find_departures, *this); }
 const Faults& Job::faults() const { return once(faults_, find_faults, *this); }
 const GpuErrors& Job::gpu_errors() const { return once(gpu_errors_, find_gpu_errors, *this); }
+const Pause& Job::pause() const { return once(pause_, find_pause, *this); }
+const std::vector<HostFailure>& Job::host_failures() const { return once(host_failures_, find_host_failures, *this); }
 
 std::optional<SourceSite> Job::site(const Process& process, format::Site site) const {
-  const std::optional<symbols::SourceFrame> frame = symbolizer.resolve(process, site).chosen;
-  if (!frame) return std::nullopt;
-  return SourceSite{frame->file, static_cast<int>(frame->line), frame->function};
+  const auto line_of = [](const symbols::SourceFrame& frame) {
+    return SourceLine{frame.file, static_cast<int>(frame.line), frame.function};
+  };
+  const symbols::CallSite resolved = symbolizer.resolve(process, site);
+  if (!resolved.chosen) return std::nullopt;
+  SourceSite found{line_of(*resolved.chosen)};
+  if (resolved.inside) found.inside = line_of(*resolved.inside);
+  ranges::transform(resolved.frames, std::back_inserter(found.stack), line_of);
+  return found;
 }
 
-std::string site_key(const std::optional<SourceSite>& site) {
+std::string site_key(const std::optional<SourceLine>& site) {
   return site ? fmt::format("{}:{}:{}", symbols::base_name(site->file), site->line, site->function) : "";
 }
 

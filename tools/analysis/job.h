@@ -16,13 +16,21 @@ namespace ncclguard::diagnosis {
 struct Departures;
 struct Faults;
 struct GpuErrors;
+struct HostFailure;
+struct Pause;
 
-struct SourceSite {
+struct SourceLine {
   std::string file;
   int line = 0;  // 0 where only the function is known
   std::string function;
 
-  bool operator==(const SourceSite&) const = default;
+  bool operator==(const SourceLine&) const = default;
+};
+
+// The line that stands for a stack. Two are equal if their lines are.
+struct SourceSite : SourceLine {
+  std::optional<SourceLine> inside;  // a frame within it that tells what was being done
+  std::vector<SourceLine> stack;     // innermost first
 };
 
 class Job {
@@ -38,6 +46,8 @@ class Job {
   const Departures& departures() const;
   const Faults& faults() const;
   const GpuErrors& gpu_errors() const;
+  const Pause& pause() const;
+  const std::vector<HostFailure>& host_failures() const;
 
   // Reads the process's history.
   std::optional<SourceSite> site(const Process& process, format::Site site) const;
@@ -47,10 +57,12 @@ class Job {
   mutable std::shared_ptr<const Departures> departures_;
   mutable std::shared_ptr<const Faults> faults_;
   mutable std::shared_ptr<const GpuErrors> gpu_errors_;
+  mutable std::shared_ptr<const Pause> pause_;
+  mutable std::shared_ptr<const std::vector<HostFailure>> host_failures_;
 };
 
 // The same for the same line on any machine: it has no folder.
-std::string site_key(const std::optional<SourceSite>& site);
+std::string site_key(const std::optional<SourceLine>& site);
 // The same for the same stack in any process of the job. Empty where the site was not observed at this very call.
 std::string stack_key(const Process& process, format::Site site);
 

@@ -23,11 +23,6 @@ bool was_ended_by_sanitizer(const Process& process) {
   return process.self.ending == format::Ending::kNone && abort != nullptr && is_by_sanitizer(*abort);
 }
 
-template <class Phrases>
-bool mentions(std::string_view text, const Phrases& phrases) {
-  return ranges::any_of(phrases, [text](std::string_view phrase) { return contains(text, phrase); });
-}
-
 // A watchdog also aborts over errors that have nothing to do with waiting.
 bool had_work_overdue(const Process& process, const Incident& abort) {
   if (const Collective* awaited = process.collective(abort.collective)) {

@@ -15,6 +15,7 @@
 #include "ncclguard/sites.h"
 #include "ncclguard/vendor/cuda.h"
 #include "ncclguard/vendor/nccl.h"
+#include "ncclguard/vendor/python.h"
 
 namespace ncclguard::diagnosis {
 
@@ -22,7 +23,7 @@ namespace ranges = std::ranges;
 using dossier::Attempt, dossier::Group, dossier::kSecond, dossier::Member, dossier::Process, dossier::WallTime;
 using format::Collective, format::Communicator, format::Incident, format::IncidentKind;
 using format::Launch, format::LaunchKind, format::Nanos, format::Operation;
-using sites::contains;
+using sites::contains, vendor::mentions;
 
 // A rule reads the history of at most this many processes, so that a job of any size fits in time and memory.
 inline constexpr size_t kMaxSuspects = 32;
@@ -99,6 +100,9 @@ Nanos fault_time(const Process& process);
 // The newest allocation of the program's own that failed by that time, or null. Reads the history.
 const format::Memory* failed_allocation(const Process& process, Nanos by);
 
-inline bool has(const Launch& launch, uint16_t flag) { return (launch.flags & flag) != 0; }
+template <class Record>
+bool has(const Record& record, uint32_t flag) {
+  return (record.flags & flag) != 0;
+}
 
 }  // namespace ncclguard::diagnosis

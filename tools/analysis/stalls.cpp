@@ -1,5 +1,7 @@
 #include "analysis/stalls.h"
 
+#include "analysis/exceptions.h"
+#include "analysis/pause.h"
 #include "symbols/names.h"
 
 namespace ncclguard::diagnosis {
@@ -14,6 +16,11 @@ Nanos stuck_time(const Job& job, const Process& process) {
     if (incident.kind == IncidentKind::kStall) return incident.time;
     if (is_giving_up(process, incident)) return is_by_watchdog(incident) ? time_out_of(incident) : incident.time;
   }
+  if (const format::Exception* exception = fatal_exception(process);
+      exception != nullptr && echo_of(job, process, *exception) == Echo::kTimeOut) {
+    return exception->time;
+  }
+  if (const Nanos overdue = overdue_time(job, process)) return overdue;
   const Nanos aborted = cut_off_time(process);
   const Nanos cut_off = aborted == 0 && end_of(process) == End::kFailed ? process.self.ended : aborted;
   const Wait* wait = cut_off != 0 ? job.waits().oldest(process) : nullptr;

@@ -6,7 +6,7 @@
 
 namespace ncclguard::diagnosis {
 
-// When the process recorded a stall or gave up on its peers, and did not recover; 0 if it did neither.
+// When the process recorded a stall, gave up on its peers or had waited too long for them, and did not recover; else 0.
 Nanos stuck_time(const Job& job, const Process& process);
 
 // The first process to get stuck, or null.

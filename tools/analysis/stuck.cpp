@@ -75,14 +75,10 @@ const format::ThreadStack* main_stack(const Process& process, Nanos from, Nanos 
   return newest != stacks.rend() && newest->time >= from ? &*newest : nullptr;
 }
 
-bool is_in_torch_distributed(const Process& process, const format::ThreadStack* stack) {
-  constexpr std::string_view kFolder = "torch/distributed/";
-  for (const format::Frame& frame : process.stack(stack != nullptr ? stack->site : 0)) {
-    const std::string_view file = process.text(frame.file);
-    const std::string_view inside = sites::within_packages(file);
-    if (inside.empty() && sites::python_owner(file) == sites::Owner::kFramework) continue;
-    // The packages below it, such as checkpoint, do work of their own.
-    return inside.starts_with(kFolder) && !contains(inside.substr(kFolder.size()), "/");
+bool is_in_peer_call(const Process& process, const format::ThreadStack* stack) {
+  if (stack == nullptr || process.records_the_host()) return stack != nullptr && has(*stack, format::kWaitsForPeers);
+  for (const format::Frame& frame : process.stack(stack->site)) {
+    if (!sites::is_standard_library(process.text(frame.file))) return vendor::calls_peers(process.text(frame.file));
   }
   return false;
 }

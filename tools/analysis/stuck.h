@@ -28,7 +28,7 @@ const format::Thread* thread_in_call(const Process& process);
 // The main thread's newest stack of that stretch of time, or null. This and the next read the process's history.
 const format::ThreadStack* main_stack(const Process& process, Nanos from, Nanos until = ~Nanos{0});
 
-// Whether the stack, if there is one, is blocked in torch.distributed, as in the store or a Gloo barrier.
-bool is_in_torch_distributed(const Process& process, const format::ThreadStack* stack);
+// Whether the stack, if there is one, waits for other ranks in Gloo, the store or MPI.
+bool is_in_peer_call(const Process& process, const format::ThreadStack* stack);
 
 }  // namespace ncclguard::diagnosis

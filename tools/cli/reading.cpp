@@ -29,7 +29,8 @@ void show_progress(size_t done, size_t total) {
 bool did_nothing(const Attempt& attempt) {
   return std::all_of(attempt.processes.begin(), attempt.processes.end(), [](const dossier::Process* process) {
     return process->communicators.empty() && process->incidents.empty() && process->coverage.kernels == 0 &&
-           process->annotations.empty() && process->self.status == 0 && process->self.ending == format::Ending::kExited;
+           process->cuda_errors.empty() && process->annotations.empty() && process->self.status == 0 &&
+           process->self.ending == format::Ending::kExited;
   });
 }
 

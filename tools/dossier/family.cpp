@@ -144,7 +144,12 @@ Trouble trouble(const Process& process) {
                           (incident.kind == format::IncidentKind::kStall && !process.live);
     return (incident.flags & format::kRecovered) == 0 && !(may_pass && went_well);
   };
-  if (std::ranges::any_of(process.incidents, lasts)) return Trouble::kIncident;
+  // An exception may only pass on what a worker met, as an error status does.
+  const auto is_own = [&](const format::Incident& it) {
+    return lasts(it) && it.kind != format::IncidentKind::kException;
+  };
+  if (std::ranges::any_of(process.incidents, is_own)) return Trouble::kIncident;
+  if (std::ranges::any_of(process.incidents, lasts)) return Trouble::kErrorStatus;
   if (process.live || process.dismissed) return Trouble::kNone;
   if (self.ending == Ending::kSignaled || self.asked_to_end != 0 || self.status > kSignalStatusBase ||
       (self.status != 0 && self.signal == SIGINT))

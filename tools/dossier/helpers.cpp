@@ -75,7 +75,8 @@ bool outlived_a_peer(const Process& member, const Cluster& job) {
 bool brought_down(const Process& helper, const Process& member, const Family& family) {
   const bool gave_up = trouble(member) == Trouble::kErrorStatus;
   const bool killed = trouble(helper) == Trouble::kEndedFromOutside && helper.self.ending == format::Ending::kNone;
-  if (trouble(helper) != Trouble::kIncident && !(killed && (member.live || gave_up))) return false;
+  const bool raised = trouble(helper) == Trouble::kErrorStatus && !helper.exceptions.empty();
+  if (trouble(helper) != Trouble::kIncident && !raised && !(killed && (member.live || gave_up))) return false;
   const format::Nanos failure = end_of_failure(helper);
   if (trouble(member) == Trouble::kIncident || (!member.live && member.last_seen() < helper.self.started)) return false;
   for (const Process* above = &helper; above != &member;) {

@@ -10,6 +10,7 @@ namespace {
 
 // Bounds what a damaged file can make one process's summary hold.
 constexpr size_t kMostSummaryText = 16U << 20;
+constexpr uint64_t kMostExceptions = 8;  // the newest, with its causes
 
 class TextReader {
  public:
@@ -37,6 +38,8 @@ void read_texts(TextReader& read, Process& process) {
   keep({self.job, self.node, self.boot_id, self.program, self.directory, self.shim_version});
   keep({self.runs, self.ancestors, self.dismissed});
   for (const auto& incident : process.incidents) keep({incident.call, incident.message, incident.cuda_call});
+  for (const auto& exception : process.exceptions) keep({exception.type, exception.message});
+  for (const auto& error : process.cuda_errors) keep({error.call, error.kernel, error.reason});
   for (const auto& context : process.contexts) keep({context.name, context.pci});
   for (const auto& thread : process.threads) keep({thread.call});
   for (const auto& communicator : process.communicators) keep({communicator.library});
@@ -114,6 +117,11 @@ Process load_journal(const std::shared_ptr<Bytes>& bytes, std::string path, size
   process.communicators = sections.table(&format::Communicator::serial);
   process.streams = sections.table(&format::Stream::id);
   process.threads = sections.table(&format::Thread::tid);
+  process.exceptions = sections.ring<format::Exception>(kMostExceptions);
+  process.cuda_errors = sections.ring<format::CudaError>();
+  for (const auto& record : sections.ring<format::OutOfMemory>(1)) process.out_of_memory = record;
+  for (const auto& record : sections.ring<format::FirstNan>(1)) process.first_nan = record.call;
+  process.take_main_thread(sections.ring<format::ThreadStack>(1));
   if (sections.section(format::SectionKind::kCoverage).record_size <= offsetof(format::Coverage, overflowed))
     process.coverage.overflowed = infer_overflows(sections, process);
   TextReader read(sections);

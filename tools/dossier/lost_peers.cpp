@@ -6,6 +6,7 @@
 #include "dossier/liveness.h"
 #include "ncclguard/vendor/cuda.h"
 #include "ncclguard/vendor/nccl.h"
+#include "ncclguard/vendor/python.h"
 
 namespace ncclguard::dossier {
 namespace {
@@ -32,6 +33,12 @@ Cause cause_of(const Process& process, const format::Incident& incident) {
     return it.cause == vendor::NcclCause::kPeerClosed &&
            process.text(incident.message).find(it.phrase) != it.phrase.npos;
   });
+  if (incident.kind == IncidentKind::kException) {
+    const std::string_view message = process.text(incident.message);
+    const bool lost =
+        vendor::mentions(message, vendor::kAboutPeers) && vendor::mentions(message, vendor::kLostConnection);
+    return lost ? Cause::kLostPeer : Cause::kItsOwn;
+  }
   const bool remote = incident.kind == IncidentKind::kNcclError && incident.code == vendor::kRemoteError;
   return closed || remote ? Cause::kLostPeer : Cause::kItsOwn;
 }

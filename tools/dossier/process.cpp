@@ -48,6 +48,12 @@ void Process::put_in_order() {
   for (format::Communicator& comm : communicators) bound(comm.rank, comm.size);
 }
 
+void Process::take_main_thread(const std::vector<format::ThreadStack>& stacks) {
+  for (const format::ThreadStack& stack : stacks) {
+    if ((stack.flags & format::kMainThread) != 0) main_thread = stack;
+  }
+}
+
 const History& Process::history() const {
   if (history_) return *history_;
   history_ = read_history ? read_history() : History{};

@@ -64,6 +64,11 @@ class Process {
   std::vector<format::Communicator> communicators;  // by serial
   // The newest ones: all that the ring holds in a small job, a few hundred in a huge one. history() has the rest.
   std::vector<format::Collective> collectives;
+  std::vector<format::Exception> exceptions;
+  std::vector<format::CudaError> cuda_errors;
+  std::optional<format::OutOfMemory> out_of_memory;
+  std::optional<format::Collective> first_nan;
+  std::optional<format::ThreadStack> main_thread;  // its newest snapshot
   std::vector<Fact> facts;        // by key, then oldest first; a key's first and newest values are kept
   std::vector<Fact> annotations;  // the program's own
 
@@ -91,11 +96,14 @@ class Process {
   WallTime wall(format::Nanos time) const;
   format::Nanos last_seen() const;  // the newest sign of life
   std::string_view node() const { return text(self.node); }
+  // The first release recorded no exceptions, CUDA errors or waits on the host.
+  bool records_the_host() const { return self.stall_ms != 0; }
   bool simulated() const { return (self.flags & format::kSimulated) != 0; }
 
   // For loaders.
   std::unordered_map<format::Text, std::string> texts;  // all that the members above refer to
   std::function<History()> read_history;
+  void take_main_thread(const std::vector<format::ThreadStack>& stacks);
   void put_in_order();  // sorts the tables, and makes ranks and sizes that cannot be right -1
 
  private:

@@ -152,6 +152,9 @@ Process load_state_record(std::string_view text, std::string path) {
   process.threads = rows<format::Thread>(record);
   process.communicators = rows<format::Communicator>(record);
   process.collectives = ring<format::Collective>(record);
+  process.exceptions = ring<format::Exception>(record);
+  process.cuda_errors = ring<format::CudaError>(record);
+  for (const auto& memory : rows<format::OutOfMemory>(record)) process.out_of_memory = memory;
   for (const format::Fact& fact : rows<format::Fact>(record)) {
     process.facts.push_back({std::string(process.text(fact.key)), std::string(process.text(fact.value)), fact.time});
   }
@@ -164,6 +167,7 @@ Process load_state_record(std::string_view text, std::string path) {
                   .thread_stacks = ring<format::ThreadStack>(record),
                   .frames = rows<format::Frame>(record),
                   .modules = rows<format::Module>(record)};
+  process.take_main_thread(history.thread_stacks);
   hold_frontiers(history, process);
   process.forget_history();
   process.read_history = [history = std::move(history)] { return history; };

@@ -17,7 +17,8 @@ constexpr std::array<Count, format::kCheckCount> kChecks{{{"extent", "extent"},
                                                           {"output_canary", "output canary"},
                                                           {"borrowed_bands", "borrowed bands"},
                                                           {"staging_bands", "staging bands"},
-                                                          {"nan_scan", "NaN scan"}}};
+                                                          {"nan_scan", "NaN scan"},
+                                                          {"nan_sample", "NaN sample"}}};
 
 // In the order of format::Skip, after kNone.
 constexpr std::array<Count, format::kSkipCount - 1> kSkips{{{"unknown_type", "unknown type or size"},

@@ -21,7 +21,7 @@ Json or_null(std::string_view text) { return text.empty() ? Json() : Json(text);
 Json or_null(const std::optional<int>& number) { return number ? Json(*number) : Json(); }
 Json rank_json(int rank) { return rank == dossier::kNoRank ? Json() : Json(rank); }
 
-Json site_json(const std::optional<SourceSite>& site) {
+Json site_json(const std::optional<SourceLine>& site) {
   return site ? Json{{"file", site->file}, {"line", site->line}, {"function", site->function}} : Json();
 }
 
@@ -41,6 +41,10 @@ Json array_of(const Items& items, Convert convert) {
   return array;
 }
 
+Json stack_json(const std::optional<SourceSite>& site) {
+  return site ? array_of(site->stack, site_json) : Json::array();
+}
+
 Json place_json(const Place& place) {
   const Process* process = place.process;
   const format::Context* gpu = gpu_of(place);
@@ -58,7 +62,8 @@ Json candidate_json(const Candidate& candidate) {
                        {"reason", candidate.reason},
                        {"kernel", or_null(candidate.kernel)},
                        {"stream", or_null(candidate.stream)},
-                       {"site", site_json(candidate.site)}},
+                       {"site", site_json(candidate.site)},
+                       {"stack", stack_json(candidate.site)}},
                       candidate.details);
 }
 
@@ -71,6 +76,7 @@ Json finding_json(const Description& finding) {
                        {"kernel", or_null(finding.kernel)},
                        {"stream", or_null(finding.stream)},
                        {"site", site_json(finding.site)},
+                       {"stack", stack_json(finding.site)},
                        {"where", array_of(finding.where, place_json)},
                        {"error", {{"code", or_null(finding.code)}, {"xid", or_null(finding.xid)}}},
                        {"signature", signature(finding)},

@@ -23,6 +23,7 @@ constexpr uint32_t kAnnotationText = 6, kAnnotationName = 10;
 enum class EventType { kBegin = 1, kEnd = 2, kInstant = 3 };
 
 constexpr size_t kLongestText = 400;
+constexpr const char* kStack = "stack";  // its text has several lines, which are printable already
 
 class Trace {
  public:
@@ -54,7 +55,7 @@ class Trace {
       if (note.text.empty()) continue;
       pbf_writer annotation(event, kEventAnnotation);
       annotation.add_string(kAnnotationName, note.label);
-      annotation.add_string(kAnnotationText, printable(note.text, kLongestText));
+      annotation.add_string(kAnnotationText, note.label == kStack ? note.text : printable(note.text, kLongestText));
     }
   }
 
@@ -104,7 +105,8 @@ class ProcessTracks {
                        {{"call", collective_signature(call)},
                         {"communicator", comm != nullptr ? fmt::format("{:016x}", comm->id) : ""},
                         {"state", process_.finished(call) ? "finished" : "not seen to finish"},
-                        {"site", site(call.site)}});
+                        {"site", site(call.site).line},
+                        {kStack, site(call.site).stack}});
     }
   }
 
@@ -114,7 +116,8 @@ class ProcessTracks {
       trace_.add_event(track, EventType::kInstant, at(incident.time), incident_name(incident.kind),
                        {{"code", incident.code != 0 ? std::to_string(incident.code) : ""},
                         {"call", std::string(process_.text(incident.call))},
-                        {"message", std::string(process_.text(incident.message))}});
+                        {"message", std::string(process_.text(incident.message))},
+                        {kStack, site(incident.site).stack}});
     }
   }
 
@@ -122,15 +125,23 @@ class ProcessTracks {
     const Description& verdict = report_.verdict;
     const bool timed = verdict.when != 0;
     trace_.add_event(trace_.add_track(root_, "verdict"), EventType::kInstant,
-                     timed ? verdict.when : at(process_.last_seen()), headline(verdict));
+                     timed ? verdict.when : at(process_.last_seen()), headline(verdict),
+                     {{kStack, stack_lines(verdict.site)}});
   }
 
  private:
   WallTime at(Nanos time) const { return report_.job().clocks.at(process_, time); }
 
-  const std::string& site(format::Site recorded) {
+  struct SiteText {
+    std::string line;
+    std::string stack;
+  };
+
+  const SiteText& site(format::Site recorded) {
     const auto [known, is_new] = sites_.try_emplace(recorded);
-    if (is_new) known->second = site_line(report_.job(), process_, recorded);
+    if (is_new)
+      known->second = {site_line(report_.job(), process_, recorded),
+                       stack_lines(report_.job().site(process_, recorded))};
     return known->second;
   }
 
@@ -138,7 +149,8 @@ class ProcessTracks {
     const Blame blame = blame_of(report_.verdict, process_, span);
     const Lines notes{{"launch", std::to_string(span.launch->ordinal)},
                       {"state", std::string(name(span.progress))},
-                      {"site", site(span.launch->site)},
+                      {"site", site(span.launch->site).line},
+                      {kStack, site(span.launch->site).stack},
                       {"blame", blame == Blame::kCulprit     ? "culprit"
                                 : blame == Blame::kCandidate ? "candidate"
                                                              : ""}};
@@ -154,7 +166,7 @@ class ProcessTracks {
   const Process& process_;
   Trace& trace_;
   uint64_t root_;
-  std::unordered_map<format::Site, std::string> sites_;
+  std::unordered_map<format::Site, SiteText> sites_;
 };
 
 }  // namespace

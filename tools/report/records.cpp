@@ -36,17 +36,19 @@ class Tabulator {
     return made;
   }
 
-  // The incidents' stacks, and each thread's newest.
+  // Those of the incidents, the exceptions and each thread's newest, and then those that the rows so far refer to.
   Table stacks() {
     Table made{"stacks"};
     const auto add = [&](const std::string& of, uint32_t tid, Nanos when, format::Site where) {
       for (const symbols::SourceFrame& frame : job_.symbolizer.resolve(process_, where).frames) {
-        const SourceSite place{frame.file, static_cast<int>(frame.line), frame.function};
+        const SourceLine place{frame.file, static_cast<int>(frame.line), frame.function};
         made.rows.push_back({{"of", of}, {"tid", tid}, {"time", time(when)}, {"frame", site_phrase(place)}});
       }
     };
     for (const Incident& each : process_.incidents)
       add(fmt::format("incident {}", each.seq), each.tid, each.time, each.site);
+    for (const format::Exception& each : process_.exceptions)
+      add(fmt::format("exception {}", each.seq), 0, each.time, each.site);
     std::map<uint32_t, const format::ThreadStack*> by_thread;
     for (const format::ThreadStack& each : process_.history().thread_stacks) by_thread[each.tid] = &each;
     for (const auto& [tid, stack] : by_thread) {
@@ -58,6 +60,7 @@ class Tabulator {
       if (made.rows.size() == before)
         made.rows.push_back({{"of", of}, {"tid", tid}, {"time", time(stack->time)}, {"frame", std::string()}});
     }
+    for (const format::Site each : stacks_) add(fmt::format("stack {}", each), 0, 0, each);
     return made;
   }
 
@@ -74,6 +77,9 @@ class Tabulator {
     if (added && where != 0) known->second = site_phrase(job_.site(process_, where));
     return known->second;
   }
+
+  // The number under which `stacks` lists it.
+  format::Site stack(format::Site where) { return *stacks_.insert(where & format::kSiteFrameMask).first; }
 
   Row row(const format::Process& it) const {
     return {{"rank", job_.attempt.rank_of(process_)},
@@ -153,6 +159,8 @@ class Tabulator {
             {"graph", it.graph},
             {"hash", hex(it.hash)},
             {"skipped", std::string(skip_key(it.skipped))},
+            {"nan", has(it, format::kInputHasNan)},
+            {"stack", stack(it.site)},
             {"site", site(it.site)}};
   }
 
@@ -162,17 +170,32 @@ class Tabulator {
             {"stream", it.stream},
             {"ordinal", it.ordinal},
             {"kind", word({"kernel", "copy", "memset", "graph", "wait", "collective_end", "external_wait"}, it.kind)},
-            {"finished", process_.finished(it.stream, it.ordinal)},
+            {"finished", !has(it, format::kRefused) && process_.finished(it.stream, it.ordinal)},
+            {"refused", has(it, format::kRefused)},
             {"tagged", (it.flags & format::kTagged) != 0},
             {"collective", it.collective},
             {"name", symbols::short_name(process_.text(it.name))},
+            {"stack", stack(it.site)},
             {"site", site(it.site)}};
+  }
+
+  Row row(const format::Exception& it) {
+    return {{"seq", it.seq},         {"time", time(it.time)}, {"fatal", has(it, format::kFatal)}, {"cause", it.cause},
+            {"type", text(it.type)}, {"site", site(it.site)}, {"message", text(it.message)}};
+  }
+
+  Row row(const format::CudaError& it) {
+    return {
+        {"time", time(it.time)},   {"code", it.code},       {"repeats", it.repeats},
+        {"tid", it.tid},           {"call", text(it.call)}, {"kernel", symbols::short_name(process_.text(it.kernel))},
+        {"stack", stack(it.site)}, {"site", site(it.site)}, {"reason", text(it.reason)}};
   }
 
   Row row(const format::Memory& it) {
     return {{"seq", it.seq},
             {"time", time(it.time)},
-            {"event", word({"free", "free_async", "unmap", "failed_allocation", "map_again"}, it.event)},
+            {"event",
+             word({"free", "free_async", "unmap", "failed_allocation", "map_again", "retried_allocation"}, it.event)},
             {"address", hex(it.address)},
             {"bytes", it.bytes},
             {"site", site(it.site)}};
@@ -199,6 +222,7 @@ class Tabulator {
   const Job& job_;
   const Process& process_;
   std::map<format::Site, std::string> sites_;
+  std::set<format::Site> stacks_;
 };
 
 }  // namespace
@@ -209,6 +233,8 @@ std::vector<Table> record_tables(const Job& job, const Process& process, size_t 
   return {tabulator.table("process", std::array{process.self}),
           tabulator.table("annotations", process.annotations),
           tabulator.table("incidents", process.incidents),
+          tabulator.table("exceptions", process.exceptions),
+          tabulator.table("cuda_errors", process.cuda_errors),
           tabulator.table("contexts", process.contexts),
           tabulator.table("streams", process.streams),
           tabulator.table("communicators", process.communicators),

@@ -145,7 +145,9 @@ Report::Report(const dossier::Dossier& its_dossier, const Diagnosis& its_diagnos
 }
 
 std::string headline(const Description& finding) {
-  std::string kind(finding.kind == Kind::kNcclError ? "NCCL error" : name(finding.kind));
+  std::string kind(finding.kind == Kind::kNcclError   ? "NCCL error"
+                   : finding.kind == Kind::kCudaError ? "CUDA error"
+                                                      : name(finding.kind));
   std::replace(kind.begin(), kind.end(), '_', ' ');
   if (finding.kind == Kind::kNone || finding.kind == Kind::kUnknown)
     return fmt::format("{}: {}", kind, finding.summary);

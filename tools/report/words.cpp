@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "report/printable.h"
 #include "symbols/symbolizer.h"
 
 namespace ncclguard::report {
@@ -63,13 +64,13 @@ std::string hex(uint64_t value) { return fmt::format("{:#x}", value); }
 
 std::string joined(const std::vector<std::string>& parts) { return fmt::to_string(fmt::join(parts, "; ")); }
 
-std::string site_phrase(const std::optional<SourceSite>& site) {
+std::string site_phrase(const std::optional<SourceLine>& site) {
   if (!site) return "not observed";
   const std::string place = site->line > 0 ? fmt::format("{}:{}", site->file, site->line) : site->file;
   return place.empty() || site->function.empty() ? place + site->function : place + " in " + site->function;
 }
 
-std::string brief(const SourceSite& site) {
+std::string brief(const SourceLine& site) {
   return site.line > 0 ? fmt::format("{}:{}", symbols::base_name(site.file), site.line) : site.function;
 }
 
@@ -78,6 +79,27 @@ std::string site_line(const Job& job, const Process& process, format::Site site)
   const std::string line =
       site_phrase(job.site(process, site)) + (resolved.source.empty() ? "" : ":  " + resolved.source);
   return resolved.note.empty() ? line : fmt::format("{} ({})", line, resolved.note);
+}
+
+std::string inside_line(const Job& job, const Process& process, format::Site site) {
+  const std::optional<symbols::SourceFrame> frame = job.symbolizer.resolve(process, site).inside;
+  if (!frame) return {};
+  const std::string source = job.symbolizer.source(process, *frame);
+  return fmt::format("{}:{} in {}{}{}", sites::within_packages(frame->file), frame->line, frame->function,
+                     source.empty() ? "" : ":  ", source);
+}
+
+std::string stack_lines(const std::optional<SourceSite>& site) {
+  std::string lines;
+  for (const SourceLine& frame : site ? site->stack : std::vector<SourceLine>())
+    lines += (lines.empty() ? "" : "\n") + printable(site_phrase(frame));
+  return lines;
+}
+
+std::string first_line(std::string_view text) {
+  constexpr size_t kLongest = 300;
+  const size_t start = std::min(text.find_first_not_of("\n "), text.size());
+  return std::string(text.substr(start, std::min(text.find('\n', start) - start, kLongest)));
 }
 
 std::string end_phrase(const Process& process) {
@@ -101,8 +123,8 @@ std::string nccl_result_name(int code) {
 }
 
 std::string incident_name(IncidentKind kind) {
-  constexpr std::array<std::string_view, 7> kNames{"fault", "device_assert", "nccl_error", "breach",
-                                                   "stall", "abort",         "signal"};
+  constexpr std::array<std::string_view, 9> kNames{"fault", "device_assert", "nccl_error", "breach",    "stall",
+                                                   "abort", "signal",        "exception",  "cuda_error"};
   return name_in(kNames, static_cast<int64_t>(kind), "incident");
 }
 

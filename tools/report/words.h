@@ -27,10 +27,14 @@ std::string hex(uint64_t value);
 std::string joined(const std::vector<std::string>& parts);  // with semicolons
 inline std::string or_not_observed(std::string_view text) { return std::string(text.empty() ? "not observed" : text); }
 
-std::string site_phrase(const std::optional<SourceSite>& site);  // "train.py:88 in step", or "not observed"
-std::string brief(const SourceSite& site);                       // "train.py:88"
+std::string site_phrase(const std::optional<SourceLine>& site);  // "train.py:88 in step", or "not observed"
+std::string brief(const SourceLine& site);                       // "train.py:88"
 // "train.py:88 in step:  cache[slot] = y", with what must be said about how it was taken. Reads the process's history.
 std::string site_line(const Job& job, const Process& process, format::Site site);
+// The same for the frame within the site that tells what was being done, or nothing.
+std::string inside_line(const Job& job, const Process& process, format::Site site);
+std::string stack_lines(const std::optional<SourceSite>& site);  // a frame to a line, innermost first
+std::string first_line(std::string_view text);                   // cut if it is long
 
 std::string end_phrase(const Process& process);                        // "exited with status 1"
 std::string nccl_result_name(int code);                                // "ncclInternalError"

@@ -88,9 +88,7 @@ const format::ThreadStack* stack_before(const MemberCall& late) {
   return main_stack(*late.member->process, previous != nullptr ? previous->time : 0, late.call->time);
 }
 
-bool waited_outside_nccl(const MemberCall& late) {
-  return is_in_torch_distributed(*late.member->process, stack_before(late));
-}
+bool waited_outside_nccl(const MemberCall& late) { return is_in_peer_call(*late.member->process, stack_before(late)); }
 
 }  // namespace
 

@@ -4,36 +4,68 @@
 namespace ncclguard::diagnosis {
 namespace {
 
-// Barriers, counters and flags stay finite while a model is full of NaN.
-constexpr uint64_t kLargestScalars = 16;
+using format::kLargestScalars;
+
+// Loss scaling overflows for a step or two now and then, and for longer while it finds its first scale.
+constexpr size_t kLongestOverflow = 2;
+constexpr size_t kLongestFirstOverflow = 32;
+
+bool was_checked(const Collective& call, format::Check check) { return (call.checks & format::bit(check)) != 0; }
 
 // The earliest NaN of those that reach the journal's end. One has passed if the same call was later made without it.
-NonfiniteInput onset_of(const Process& process) {
-  std::set<std::tuple<uint32_t, Operation, uint64_t, int32_t, format::Site>> later_finite;
+// Unless `any_counts`, sampled NaNs must outlast an overflow, and be in more than a metric beside finite gradients.
+NonfiniteInput onset_of(const Process& process, bool any_counts) {
+  using Key = std::tuple<uint32_t, Operation, uint64_t, int32_t, format::Site>;
+  std::set<Key> later_finite;
+  std::map<Key, size_t> repeats;
   const Collective* earliest = nullptr;
   bool finite_before = false;
+  bool large_finite = false;
   for (auto call = process.collectives.rbegin(); call != process.collectives.rend(); ++call) {
-    if ((call->checks & format::bit(format::Check::kNanScan)) == 0) continue;
-    const std::tuple key{call->communicator, call->operation, call->count, call->datatype, call->site};
-    if ((call->flags & format::kInputHasNan) != 0) {
+    if (!was_checked(*call, format::Check::kNanScan) && !was_checked(*call, format::Check::kNanSample)) continue;
+    const Key key{call->communicator, call->operation, call->count, call->datatype, call->site};
+    if (has(*call, format::kInputHasNan)) {
       if (later_finite.contains(key)) break;
+      ++repeats[key];
       earliest = &*call;
       finite_before = false;
       continue;
     }
     finite_before = true;
+    large_finite = large_finite || call->count > kLargestScalars;
     const bool whole_step = !later_finite.insert(key).second;
     if (call->count > kLargestScalars && (earliest == nullptr || whole_step)) break;
   }
-  return {{}, &process, earliest, earliest != nullptr && !finite_before && process.collectives.front().seq > 1};
+  if (earliest == nullptr) return {};
+  if (!any_counts && was_checked(*earliest, format::Check::kNanSample)) {
+    // One step may reduce many buckets of one size, so steps are counted by the rarest call that recurs.
+    size_t steps = 0;
+    for (const auto& [key, count] : repeats) {
+      const bool is_metric = std::get<2>(key) <= kLargestScalars && large_finite;
+      if (!is_metric && (count > 1 || later_finite.contains(key))) steps = steps == 0 ? count : std::min(steps, count);
+    }
+    const bool was_finite = ranges::any_of(repeats, [&](const auto& it) { return later_finite.contains(it.first); });
+    if (steps <= (was_finite ? kLongestOverflow : kLongestFirstOverflow)) return {};
+  }
+  const bool before_the_records = !finite_before && process.collectives.front().seq > 1;
+  if (before_the_records && process.first_nan) return {{}, &process, &*process.first_nan, false};
+  return {{}, &process, earliest, before_the_records};
+}
+
+bool raised_over_nan(const Process* process) {
+  constexpr std::string_view kWords[] = {"NaN", "NAN", " nan", "nan ", "=nan", "(nan", "finite"};
+  const format::Exception* exception = fatal_exception(*process);
+  return exception != nullptr && mentions(process->text(exception->message), kWords);
 }
 
 }  // namespace
 
 std::vector<NonfiniteInput> find_nonfinite_input(const Job& job) {
+  const bool was_raised = ranges::any_of(job.attempt.processes, raised_over_nan);
   std::vector<NonfiniteInput> onsets;
   for (const Process* process : job.attempt.processes) {
-    if (NonfiniteInput onset = onset_of(*process); onset.call != nullptr) onsets.push_back(std::move(onset));
+    if (NonfiniteInput onset = onset_of(*process, was_raised); onset.call != nullptr)
+      onsets.push_back(std::move(onset));
   }
   if (onsets.empty()) return {};
   const auto group_at = [&](const NonfiniteInput& it) {
@@ -52,7 +84,10 @@ std::vector<NonfiniteInput> find_nonfinite_input(const Job& job) {
   }
   const bool on_all = group != nullptr && group->size > 1 && found.where.size() == group->members.size();
   if (on_all || found.before_the_records) found.where.clear();
-  found.confidence = proved_if(!found.where.empty() && !job.attempt.live && job.attempt.missing_ranks.empty());
+  found.was_raised = was_raised;
+  // Samples may have missed an earlier NaN on another rank.
+  found.confidence = proved_if(was_checked(*found.call, format::Check::kNanScan) && !found.where.empty() &&
+                               !job.attempt.live && job.attempt.missing_ranks.empty());
   found.when = job.clocks.at(*found.process, found.call->time);
   found.site = job.site(*found.process, found.call->site);
   found.identity = site_key(found.site);

@@ -7,9 +7,11 @@
 #include "analysis/digests.h"
 #include "analysis/fault/faults.h"
 #include "analysis/gpu_errors.h"
+#include "analysis/host_failures.h"
 #include "analysis/nccl_cause.h"
 #include "analysis/overflow.h"
 #include "analysis/pairing.h"
+#include "analysis/pause.h"
 #include "analysis/peer_kernels.h"
 #include "analysis/setup.h"
 #include "analysis/stalls.h"
@@ -49,6 +51,22 @@ struct HostCrash : Finding {
   format::Site stack = 0;    // where `site` lies
 };
 std::vector<HostCrash> find_host_crashes(const Job& job);
+
+struct EndedOnHost : Finding {
+  const HostFailure* failure;
+  format::Site stack = 0;  // where `site` lies
+};
+struct PythonException : EndedOnHost {};
+std::vector<PythonException> find_exceptions(const Job& job);
+struct OutOfMemory : EndedOnHost {};
+std::vector<OutOfMemory> find_out_of_memory(const Job& job);
+struct CudaError : EndedOnHost {};
+std::vector<CudaError> find_cuda_errors(const Job& job);
+
+struct SkippedKernel : Finding {
+  format::CudaError error;  // its code is 0 where only the refusal was recorded
+};
+std::vector<SkippedKernel> find_skipped_kernels(const Job& job);
 
 struct NcclError : Finding {
   NcclCause cause;
@@ -95,6 +113,7 @@ struct NonfiniteInput : Finding {
   const Process* process;
   const Collective* call;
   bool before_the_records;  // the NaNs may have begun sooner
+  bool was_raised = false;  // the program then raised an exception about NaN
 };
 std::vector<NonfiniteInput> find_nonfinite_input(const Job& job);
 
@@ -161,6 +180,19 @@ Stall stall_of(const Job& job, const std::vector<Party>& stalled, const Wait* wa
 std::vector<Stall> find_stalled_ranks(const Job& job);
 
 // It is a stall where `where` is not empty.
+struct HostWait : Stall {
+  Places waiters;  // the first has waited longest
+  Places absent;
+};
+std::vector<HostWait> find_host_waits(const Job& job);
+
+struct HeldTeardown : Finding {
+  const format::Thread* thread;
+  const format::Graph* graph;
+};
+std::vector<HeldTeardown> find_held_teardowns(const Job& job);
+
+// It is a stall where `where` is not empty.
 struct LatePeer : Stall {
   WaitingKernel waiting;
   std::vector<Party> late;
@@ -193,6 +225,7 @@ std::vector<SilentRank> find_silent_ranks(const Job& job);
 
 struct Termination : Finding {
   std::vector<Departure> first;
+  bool stood_still = false;  // it had made no progress, and is not known to have been resting
 };
 std::vector<Termination> find_terminations(const Job& job);
 

@@ -89,7 +89,7 @@ std::vector<Stall> find_stalled_ranks(const Job& job) {
   drop_unless_all([&, few = stalled.size() <= 2 * kMaxSuspects](const Party& it) {
     const Process& process = *it.process;
     return few && thread_in_call(process) == nullptr &&
-           is_in_torch_distributed(process, main_stack(process, last_call_time(process)));
+           is_in_peer_call(process, main_stack(process, last_call_time(process)));
   });
   return {stall_of(job, stalled, holds_up[stalled.front().process])};
 }

@@ -44,6 +44,7 @@ bool is_kernel(const dossier::Process& process, const std::string& function, boo
   for (const format::Launch& launch : process.history().launches) kernels.insert(launch.name);
   for (const format::GraphNode& node : process.history().graph_nodes) kernels.insert(node.name);
   for (const format::Stream& stream : process.streams) kernels.insert(stream.held.name);
+  for (const format::CudaError& error : process.cuda_errors) kernels.insert(error.kernel);
   const std::string whole = demangle(function);
   const std::string plain = plain_name(function);
   const std::string_view word = last_word(plain);

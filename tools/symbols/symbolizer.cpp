@@ -89,6 +89,7 @@ void choose(CallSite& site, const Stack& stack) {
   Owner best = Owner::kPlumbing;
   Owner best_named = Owner::kPlumbing;
   std::string_view problem;
+  std::optional<SourceFrame> telling;
   for (size_t at = 0; at < stack.eligible; ++at) {
     const SourceFrame& frame = stack.frames[at];
     if (frame.owner > best) {
@@ -98,7 +99,9 @@ void choose(CallSite& site, const Stack& stack) {
     if (frame.owner > best_named && stack.problems[at].empty()) {
       best_named = frame.owner;
       site.chosen = frame;
+      site.inside = telling;
     }
+    if (!telling && frame.module.empty() && sites::tells_the_work(frame.file)) telling = frame;
   }
   if (!problem.empty()) add_note(site, problem);
 }
@@ -121,8 +124,13 @@ CallSite Symbolizer::resolve(const dossier::Process& process, format::Site site)
   choose(result, stack);
   result.python_caller = stack.python_caller;
   result.frames = std::move(stack.frames);
-  if (result.chosen) result.source = source_line(process, sysroot_, result.chosen->file, result.chosen->line);
+  std::erase_if(result.frames, [](const SourceFrame& it) { return base_name(it.module).starts_with("libncclguard"); });
+  if (result.chosen) result.source = source(process, *result.chosen);
   return result;
+}
+
+std::string Symbolizer::source(const dossier::Process& process, const SourceFrame& frame) const {
+  return source_line(process, sysroot_, frame.file, frame.line);
 }
 
 }  // namespace ncclguard::symbols

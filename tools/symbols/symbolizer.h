@@ -25,6 +25,7 @@ struct SourceFrame {
 struct CallSite {
   std::vector<SourceFrame> frames;    // innermost first; empty where the site was not observed
   std::optional<SourceFrame> chosen;  // the report's `site`
+  std::optional<SourceFrame> inside;  // a frame within that one which tells what was being done
   std::string source;                 // the chosen line, trimmed, where its file is readable and has not changed since
   // What a reader must know about these frames, or empty: "the pending backward() call", "sampled at an earlier
   // launch of this kernel", "not recorded: the journal's table of frames was full", and so on.
@@ -46,6 +47,7 @@ class Symbolizer {
 
   // Reads the process's history(), so ask only about suspects.
   CallSite resolve(const dossier::Process& process, format::Site site);
+  std::string source(const dossier::Process& process, const SourceFrame& frame) const;  // as in CallSite
 
  private:
   std::string sysroot_;

@@ -30,6 +30,10 @@ struct Above {
       return it.standing <= Standing::kFailure && !clearly_before(job, departure, process, it.when);
     });
   }
+  bool says_why_it_ended(const Process& process) const {
+    return ranges::any_of(job.host_failures(),
+                          [&](const HostFailure& it) { return it.process == &process && it.echo == Echo::kNone; });
+  }
   bool blames_the_gpu_of(const Fault& fault) const {
     return has(Rule::find_broken_gpus) && job.gpu_errors().of(*fault.context.process) != nullptr;
   }

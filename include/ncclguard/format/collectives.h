@@ -68,8 +68,9 @@ enum class Check : uint8_t {
   kBorrowedBands,
   kStagingBands,
   kNanScan,
+  kNanSample,
 };
-inline constexpr uint32_t kCheckCount = 7;
+inline constexpr uint32_t kCheckCount = 8;
 constexpr uint16_t bit(Check check) { return static_cast<uint16_t>(1U << static_cast<unsigned>(check)); }
 
 // Why a check that would apply was not made.
@@ -124,6 +125,16 @@ struct Collective {
   uint8_t element_bytes;  // 0 for an unknown type
   uint16_t flags;
   uint16_t checks;  // bit(Check) for each that was completed
+};
+
+// Barriers, counters and flags are no larger. They stay finite while a model is full of NaN.
+inline constexpr uint64_t kLargestScalars = 16;
+
+// A copy of the collective with which the present run of NaNs began, in case the ring wraps.
+struct FirstNan {
+  static constexpr SectionKind kSection = SectionKind::kFirstNan;
+  uint64_t seq;  // 0 again once the same call was made without NaN
+  Collective call;
 };
 
 // Totals over the life of the process.

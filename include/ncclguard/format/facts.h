@@ -82,7 +82,8 @@ inline constexpr std::string_view kPcieReplays = ".pcie_replays";
 constexpr int state_record_priority(std::string_view key) {
   if (key.starts_with(kXid) || key.starts_with(kPortFlap) || key.ends_with(kLost)) return 0;
   if (key == kInterfaces || key == "env.NCCL_SOCKET_IFNAME" || key == "env.NCCL_HOSTID" || key == kShmSize ||
-      key == kShmFree || key == kTorchNccl || key.ends_with(kGpuMemoryFree) || key.ends_with(kEccUncorrected)) {
+      key == kShmFree || key == kTorchNccl || key.ends_with(kGpuMemoryFree) || key.ends_with(kEccUncorrected) ||
+      key.ends_with(kProcesses)) {
     return 1;
   }
   return -1;

@@ -38,9 +38,10 @@ struct Module {
 inline constexpr const char* kCoreDumpFile = "gpu.core";
 
 inline constexpr uint32_t kMainThread = 1;
+inline constexpr uint32_t kWaitsForPeers = 2;  // the main thread is inside Gloo, the store or MPI
 
-// Where one thread stood during a stall or a long idle spell. One snapshot's records share their time, which is
-// renewed in place while nothing changes.
+// Where one thread stood during a stall or a long idle spell, or when a signal ended the process. One snapshot's
+// records share their time, which is renewed in place while nothing changes. The main thread's record comes last.
 struct ThreadStack {
   static constexpr SectionKind kSection = SectionKind::kThreadStacks;
   uint64_t seq;
@@ -50,8 +51,9 @@ struct ThreadStack {
   Site site;
   Text wait;  // its state and system call, from /proc
   char name[16];
+  Nanos since;  // the main thread's: the first of the snapshots in a row that found it there
 };
 
-static_assert(sizeof(Frame) == 24 && sizeof(Module) == 32 && sizeof(ThreadStack) == 48);
+static_assert(sizeof(Frame) == 24 && sizeof(Module) == 32 && sizeof(ThreadStack) == 56);
 
 }  // namespace ncclguard::format

@@ -9,12 +9,15 @@ namespace ncclguard::format {
 
 enum class IncidentKind : uint32_t {
   kFault,         // a sticky CUDA error; `code` is the CUresult
-  kDeviceAssert,  // `message` is the first failed device assert as the driver printed it; before or after its kFault
+  kDeviceAssert,  // `message` is the first failed device assert as the driver printed it; before or after its kFault.
+                  // `call` is the Triton kernel that holds it.
   kNcclError,     // `code` is the ncclResult_t, `message` NCCL's own warning
   kBreach,        // see Breach
   kStall,
-  kAbort,   // abort(); `call` and `message` are the type and text of the exception in flight, if any
-  kSignal,  // `code` is the fatal signal
+  kAbort,      // abort(); `call` and `message` are the type and text of the exception in flight, if any
+  kSignal,     // `code` is the fatal signal
+  kException,  // `call` and `message` are the type and text of the newest Exception that is kFatal
+  kCudaError,  // an error exit followed a CudaError or an OutOfMemory; `code` is the CUresult
 };
 
 inline constexpr uint32_t kRecovered = 1;   // the job worked past it

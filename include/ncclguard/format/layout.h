@@ -44,6 +44,10 @@ enum class SectionKind : uint32_t {
   kCollectives,    // ring of Collective
   kCoverage,       // one Coverage
   kAnnotations,    // table of Annotation
+  kExceptions,     // ring of Exception
+  kCudaErrors,     // ring of CudaError
+  kOutOfMemory,    // ring of one OutOfMemory
+  kFirstNan,       // ring of one FirstNan
 };
 inline constexpr uint32_t kMaxSections = 31;
 constexpr uint64_t bit(SectionKind section) { return uint64_t{1} << static_cast<unsigned>(section); }

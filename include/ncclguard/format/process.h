@@ -68,10 +68,10 @@ struct Process {
   uint32_t padding2;
   uint64_t locked_file;  // file_id of the file that the writer keeps locked: the live journal, or else the lock file
   // These three are lists, with a space between the words.
-  Text runs;       // kRunVariable: the commands of `ncclguard run` that it stems from, the innermost first
-  Text ancestors;  // PID:START_TICKS of its parent, of that one's parent and so on, and of its session's leader
-  Text dismissed;  // the pids of watched descendants that it sent SIGTERM, SIGKILL or SIGINT unasked
-  uint32_t padding3;
+  Text runs;          // kRunVariable: the commands of `ncclguard run` that it stems from, the innermost first
+  Text ancestors;     // PID:START_TICKS of its parent, of that one's parent and so on, and of its session's leader
+  Text dismissed;     // the pids of watched descendants that it sent SIGTERM, SIGKILL or SIGINT unasked
+  uint32_t stall_ms;  // NCCLGUARD_STALL
   Nanos unlisted_dismissal;  // when it last did so after that list was full
 };
 

@@ -38,6 +38,7 @@ void columns(Row& row, Process& it) {
   numbers(row, it.signal, it.rounds_after_signal, it.signal_sender);
   for (Text* text : {&it.runs, &it.ancestors, &it.dismissed}) row.text(*text);
   row.time(it.unlisted_dismissal);
+  row.number(it.stall_ms);
 }
 
 template <class Row>
@@ -127,6 +128,38 @@ void columns(Row& row, ThreadStack& it) {
   row.time(it.time);
   row.text(it.wait);
   row.site(it.site);
+  row.time(it.since);
+}
+
+template <class Row>
+void columns(Row& row, Exception& it) {
+  numbers(row, it.seq, it.flags, it.cause);
+  row.time(it.time);
+  row.text(it.type);
+  row.text(it.message);
+  row.site(it.site);
+}
+
+template <class Row>
+void columns(Row& row, CudaError& it) {
+  numbers(row, it.seq, it.work, it.code, it.flags, it.repeats, it.tid);
+  row.time(it.time);
+  for (Text* text : {&it.call, &it.kernel, &it.reason}) row.text(*text);
+  row.site(it.site);
+  for (auto& blocks : it.shape.grid) row.number(blocks);
+  for (auto& threads : it.shape.block) row.number(threads);
+  row.number(it.shape.shared_bytes);
+}
+
+template <class Row>
+void columns(Row& row, OutOfMemory& it) {
+  numbers(row, it.seq, it.work, it.bytes, it.free, it.total, it.held, it.flags, it.context, it.tid);
+  row.time(it.time);
+  row.site(it.site);
+  for (Holder& holder : it.holders) {
+    numbers(row, holder.bytes, holder.count);
+    row.site(holder.site);
+  }
 }
 
 template <class Row>
@@ -150,7 +183,7 @@ void columns(Row& row, Annotation& it) {
   row.name(it.value);
 }
 
-// A Python site keeps one frame, and a native one a few of the program's own.
+// A Python site keeps one or two frames, and a native one a few of the program's own.
 template <class Row>
 void columns(Row& row, Frame& it) {
   numbers(row, it.kind, it.position);
@@ -186,6 +219,9 @@ constexpr std::string_view key(SectionKind section) {
     case SectionKind::kCollectives: return "collectives";
     case SectionKind::kCoverage: return "coverage";
     case SectionKind::kAnnotations: return "annotations";
+    case SectionKind::kExceptions: return "exceptions";
+    case SectionKind::kCudaErrors: return "cuda_errors";
+    case SectionKind::kOutOfMemory: return "out_of_memory";
     default: return "";
       // clang-format on
   }

@@ -134,7 +134,8 @@ enum class MemoryEvent : uint32_t {
   kFreeAsync,
   kUnmap,
   kFailedAllocation,
-  kMapAgain,  // a mapping or an allocation at addresses that may have been unmapped before
+  kMapAgain,           // a mapping or an allocation at addresses that may have been unmapped before
+  kRetriedAllocation,  // it failed, and the allocator asked again with success
 };
 
 struct Memory {

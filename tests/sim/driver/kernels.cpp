@@ -101,6 +101,7 @@ Work kernel_work(CUfunction handle, dim3 grid, dim3 block, unsigned shared_bytes
   require(!function->context || function->context == &current_context(), CUDA_ERROR_INVALID_HANDLE);
   const unsigned threads = block.x * block.y * block.z;
   require(grid.x && grid.y && grid.z && threads && threads <= kMaxBlockThreads && shared_bytes <= kMaxSharedBytes);
+  require(grid.y <= UINT16_MAX && grid.z <= UINT16_MAX);
   KernelCall call{function->image, grid, block, shared_bytes, pack(function->image->parameters, arguments, extra)};
   return [call = std::move(call)](Execution& execution) { run_kernel(call, execution); };
 }

@@ -23,7 +23,7 @@ std::string_view raw(const Record& record) {
 
 bool is_ring(SectionKind kind) {
   return kind == SectionKind::kFacts || kind == SectionKind::kThreadStacks || kind == SectionKind::kLaunches ||
-         kind == SectionKind::kMemory || kind == SectionKind::kCollectives;
+         kind == SectionKind::kMemory || kind == SectionKind::kCollectives || kind > SectionKind::kAnnotations;
 }
 
 }  // namespace

@@ -128,21 +128,6 @@ Assertion parse_assertion(std::string_view text) {
   return assertion;
 }
 
-std::string enclosing_def(std::string_view source, int line) {
-  std::vector<std::string_view> lines;
-  while (!source.empty() && static_cast<int>(lines.size()) < line) {
-    lines.push_back(source.substr(0, source.find('\n')));
-    source.remove_prefix(std::min(source.size(), lines.back().size() + 1));
-  }
-  if (lines.empty() || static_cast<int>(lines.size()) != line || !contains(lines.back(), "assert")) return {};
-  const size_t depth = lines.back().find_first_not_of(" \t");
-  for (auto above = lines.rbegin(); above != lines.rend(); ++above) {
-    const size_t indent = above->find_first_not_of(" \t");
-    if (indent < depth && above->substr(indent).starts_with("def ")) return std::string(bare_name(*above));
-  }
-  return {};
-}
-
 Fit fit(const Assertion& assertion, std::string_view demangled_kernel) {
   if (bare_name(demangled_kernel).empty()) return Fit::kNothing;
   if (bare_name(assertion.function) == bare_name(demangled_kernel) || is_lambda_of(assertion, demangled_kernel)) {

@@ -20,10 +20,6 @@ struct Assertion {
 
 Assertion parse_assertion(std::string_view text);
 
-// Triton's asserts give a Python file and line, and no function. This finds it in that file's text: empty unless the
-// line holds an assert inside a def.
-std::string enclosing_def(std::string_view source, int line);
-
 enum class Fit {
   kNothing,  // the text says nothing about this kernel
   kAlike,    // the name of its file recurs in the kernel's

@@ -2,6 +2,7 @@
 
 #include "analysis/process_end.h"
 #include "dossier/bytes.h"
+#include "ncclguard/python_source.h"
 #include "symbols/files.h"
 
 namespace ncclguard::diagnosis {
@@ -45,7 +46,7 @@ void find_python_function(const FaultContext& fault, Assertion& assertion) {
   if (!assertion.file.starts_with('/') || !assertion.file.ends_with(".py")) return;
   const symbols::File file(assertion.file);
   if (!file || file.size() > kLargestSource || file.modified() > fault.process->wall(fault.time)) return;
-  if (std::string name = enclosing_def(file.read(), assertion.line); !name.empty())
+  if (std::string name(function_with_assert(file.read(), assertion.line)); !name.empty())
     assertion.function = std::move(name);
 }
 
@@ -57,7 +58,9 @@ void add_assertion(const Process& process, std::vector<FaultContext>& faults) {
   const auto asserted = [](const FaultContext& fault) { return fault.code == vendor::kAssertFailed; };
   if (ranges::count_if(faults, asserted) != 1) return;
   FaultContext& fault = *ranges::find_if(faults, asserted);
-  find_python_function(fault, fault.assertion.emplace(parse_assertion(process.text(incident->message))));
+  Assertion& assertion = fault.assertion.emplace(parse_assertion(process.text(incident->message)));
+  if (incident->call != 0) assertion.function = process.text(incident->call);
+  if (!process.records_the_host()) find_python_function(fault, assertion);
 }
 
 // The driver aborts once it has written the dump, so no call need ever have returned the error.

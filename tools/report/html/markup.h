@@ -7,6 +7,8 @@ namespace ncclguard::report::html {
 
 // Raw bytes as the text of an element or a quoted attribute.
 std::string escape(std::string_view raw);
+// The title, which opens to show the stack behind the site.
+std::string with_stack(std::string_view title, const std::optional<SourceSite>& site);
 
 // Each is empty where there is nothing to draw.
 std::string ranks_section(const Report& report);

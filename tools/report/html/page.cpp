@@ -18,6 +18,13 @@ std::string escape(std::string_view raw) {
   return text;
 }
 
+std::string with_stack(std::string_view title, const std::optional<SourceSite>& site) {
+  if (!site || site->stack.size() < 2) return escape(title);
+  std::string frames;
+  for (const SourceLine& frame : site->stack) frames += fmt::format("<li>{}</li>", escape(site_phrase(frame)));
+  return fmt::format(R"(<details class="stack"><summary>{}</summary><ol>{}</ol></details>)", escape(title), frames);
+}
+
 }  // namespace html
 
 namespace {
@@ -35,6 +42,12 @@ std::string definitions(const Lines& lines) {
   return list + "</dl>\n";
 }
 
+std::string evidence(const Description& finding) {
+  const bool has_stack = finding.site && finding.site->stack.size() > 1;
+  return definitions(finding_lines(finding, kMostCandidates)) +
+         (has_stack ? html::with_stack("The whole stack, innermost first", finding.site) : "");
+}
+
 std::string other_findings(const Report& report) {
   std::string items;
   size_t count = 0;
@@ -44,7 +57,7 @@ std::string other_findings(const Report& report) {
                        : finding.standing == Standing::kRecovered ? "recovered"
                                                                   : "also";
     items += fmt::format("<details><summary>{}: {}</summary>{}</details>\n", role, escape(headline(finding)),
-                         definitions(finding_lines(finding, kMostCandidates)));
+                         evidence(finding));
   }
   if (count > kMostOtherFindings) items += fmt::format("<p>{} more are in the JSON.</p>\n", count - kMostOtherFindings);
   return items.empty() ? items : "<section id=\"findings\"><h2>Other findings</h2>\n" + items + "</section>\n";
@@ -68,9 +81,9 @@ std::string render_html(const Report& report) {
 )",
                      fmt::arg("kind", name(verdict.kind)), fmt::arg("job", escape(report.attempt().job)),
                      fmt::arg("style", html::kStyle), fmt::arg("headline", escape(headline(verdict))),
-                     fmt::arg("lines", definitions(finding_lines(verdict, kMostCandidates))),
-                     fmt::arg("ranks", html::ranks_section(report)), fmt::arg("streams", html::streams_section(report)),
-                     fmt::arg("others", other_findings(report)), fmt::arg("run", definitions(run_lines(report))));
+                     fmt::arg("lines", evidence(verdict)), fmt::arg("ranks", html::ranks_section(report)),
+                     fmt::arg("streams", html::streams_section(report)), fmt::arg("others", other_findings(report)),
+                     fmt::arg("run", definitions(run_lines(report))));
 }
 
 }  // namespace ncclguard::report

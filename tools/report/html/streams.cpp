@@ -123,7 +123,8 @@ class Picture {
     for (const Span& span : lane.spans) {
       rows += fmt::format(R"(<tr><td>{}</td><td class="{}">{}</td><td>{}</td><td>{}</td></tr>)", span.launch->ordinal,
                           style(span), name(span.progress), escape(span_title(process_, span)),
-                          escape(site_line(report_.job(), process_, span.launch->site)));
+                          with_stack(site_line(report_.job(), process_, span.launch->site),
+                                     report_.job().site(process_, span.launch->site)));
     }
     return fmt::format(R"(<details><summary>{}: launches {} to {} of {}</summary><table class="launches">
 <tr><th>launch</th><th>state</th><th>operation</th><th>from</th></tr>{}</table></details>

@@ -7,7 +7,7 @@ namespace {
 void note_call(const Job& job, const Process& process, const Collective& call, Description& out) {
   out.stream = stream_label(process, call.stream);
   out.line("operation", collective_signature(call) + ((call.flags & format::kInPlace) != 0 ? ", in place" : ""));
-  out.line("called", site_line(job, process, call.site));
+  note_site(job, process, "called", call.site, out);
   name_collective(call, out);
 }
 

@@ -8,12 +8,6 @@ namespace {
 
 constexpr const char* kGetTheRest = "get the other ranks' dossiers or logs and report again";
 
-std::string first_line(std::string_view text) {
-  constexpr size_t kLongest = 300;
-  const size_t start = std::min(text.find_first_not_of("\n "), text.size());
-  return std::string(text.substr(start, std::min(text.find('\n', start) - start, kLongest)));
-}
-
 // For a killed process: its size, its limit, and whether memory is known to be why.
 void note_host_memory(const Job& job, const Process& process, Description& out) {
   const uint64_t resident = process.self.resident_bytes;
@@ -54,11 +48,12 @@ void describe(const Job& job, const HostCrash& found, Description& out) {
   } else {
     out.add({{"signal", by_signal ? crash.code : SIGABRT}});
   }
-  if (!found.exception.empty()) out.add({{"exception", found.exception}});
+  if (!found.exception.empty())
+    out.add({{"exception.type", found.exception}, {"exception.message", process.text(crash.message)}});
   if (!message.empty()) out.add({{"message", process.text(crash.message)}});
   out.line("thread", fmt::format("{} (tid {})", dossier::padded(crash.thread_name), crash.tid));
   if (found.is_answer) return;
-  out.line("crashed", site_line(job, process, found.stack));
+  note_site(job, process, "crashed", found.stack, out);
   if (found.stack != crash.site && job.site(process, crash.site))
     out.line("native", site_line(job, process, crash.site));
 }
@@ -101,6 +96,15 @@ void describe(const Job& job, const Termination& found, Description& out) {
   const Process& first = *found.first.front().process;
   out.summary = fmt::format("the job was ended from outside, with no failure before it: {} {}", who, end_phrase(first));
   out.next = "retry from the last checkpoint; the scheduler's log says who ended it";
+  if (found.stood_still) {
+    out.summary = fmt::format("the job had made no progress for {} when it was ended from outside{}: {} {}",
+                              duration_phrase(job.pause().idle), found.site ? ", at " + brief(*found.site) : "", who,
+                              end_phrase(first));
+    out.next =
+        stands_in(first, vendor::kLockWaits)
+            ? "it was waiting for a lock file. If a killed run left that behind, remove it, or a retry hangs again"
+            : "if it should not take that long there, find what it waits for, or a retry may hang again";
+  }
   if (found.first.front().how == End::kVanished) note_host_memory(job, first, out);
   if (out.standing != Standing::kUndecided) return;
   out.summary = "the ranks that were seen were ended from outside; one that was not seen may have died first";

@@ -121,7 +121,7 @@ void describe(const Job& job, const StaleId& found, Description& out) {
     out.line(side == &group ? "ids" : "",
              fmt::format("{} used id {:08x}", ranks_phrase(side->members), static_cast<uint32_t>(side->id)));
   }
-  out.line("called", site_line(job, *group.members.front().process, found.call));
+  note_site(job, *group.members.front().process, "called", found.call, out);
 }
 
 void describe(const Job& job, const Deadlock& found, Description& out) {

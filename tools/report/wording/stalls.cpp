@@ -28,19 +28,21 @@ std::string note_standstill(const Job& job, const Standstill& at, Description& o
   if (at.stack != nullptr) {
     const std::string_view wait = process.text(at.stack->wait);
     out.line("waits at", site_line(job, process, at.stack->site) + (wait.empty() ? "" : fmt::format(" ({})", wait)));
+    out.line("inside", inside_line(job, process, at.stack->site));
     if (at.site) phrase = "its main thread is at " + site_phrase(at.site);
   }
   if (at.thread != nullptr) {
     std::string call(process.text(at.thread->call));
     out.add({{"inside", call}});
     if (call.starts_with("nccl")) call += fmt::format(" (NCCL {})", or_not_observed(nccl_version(process)));
-    out.line("inside",
+    out.line("in call",
              fmt::format("{} for {}, called at {}", call, duration_phrase(process.last_seen() - at.thread->entered),
                          site_line(job, process, at.thread->site)));
     phrase = "it is inside " + call;
   }
   if (at.work != nullptr) phrase = note_stuck_work(job, process, *at.work, out);
   if (at.stack == nullptr && at.thread == nullptr && at.work == nullptr) out.line("waits at", "not observed");
+  note_last_exception(job, process, out);
   note_last_collective(job, process, out);
   note_failed_allocation(job, place_of(job.attempt, process), process.last_seen(), out);
   if (is_gone(end_of(process)) || process.self.ending == format::Ending::kExiting)
@@ -65,7 +67,60 @@ void describe(const Job& job, const Stall& found, Description& out) {
             : (first.reach == Reach::kNotCalled ? "has not called " : "has not started ") + awaited_call(*found.wait);
     out.summary =
         fmt::format("{} {}; {}", found.where.size() == 1 ? "it" : rank_phrase(first.rank), how_far, out.summary);
+    const Party& waiter = found.wait->waiters.front();
+    const Nanos since = std::max(waiter.since(), last_progress(*waiter.process));
+    out.line("awaited", fmt::format("{} had waited {} for it, from {}", ranks_phrase(found.wait->waiters),
+                                    duration_phrase(stop_time(*waiter.process) - since),
+                                    site_line(job, *waiter.process, waiter.site())));
   }
+}
+
+void describe(const Job& job, const HostWait& found, Description& out) {
+  const Process& waiter = *found.waiters.front().process;
+  const format::Exception* time_out = fatal_exception(waiter);
+  const Nanos until = time_out != nullptr ? time_out->time : stop_time(waiter);
+  const std::string waited =
+      fmt::format("{} {} on the host, {} after {} last GPU work", ranks_phrase(found.waiters),
+                  time_out != nullptr ? "timed out"
+                  : waiter.live       ? "still waited"
+                                      : "was still waiting",
+                  duration_phrase(until - last_progress(waiter)), found.waiters.size() == 1 ? "its" : "their");
+  if (!found.where.empty()) describe(job, static_cast<const Stall&>(found), out);
+  out.line("awaited",
+           fmt::format("{}, at {}", waited,
+                       site_line(job, waiter, time_out != nullptr ? time_out->site : standing_site(waiter))));
+  if (time_out != nullptr) out.line("time-out", first_line(waiter.text(time_out->message)));
+  if (!found.where.empty()) {
+    out.summary = fmt::format("{} did not come to where {} waited on the host; {}",
+                              found.where.size() == 1 ? "it" : "they", ranks_phrase(found.waiters), out.summary);
+    return;
+  }
+  const std::vector<int>& missing = job.attempt.missing_ranks;
+  out.summary = waited + (found.absent.empty() && missing.empty() ? ", and every rank was waiting"
+                                                                  : ", for a rank that is not known");
+  out.next = !missing.empty()
+                 ? fmt::format("find whether {} started, and get its dossier or log", ranks_phrase(missing))
+             : found.absent.empty() ? "check that all ranks make the same calls there, and can reach each other"
+                                    : "`ncclguard dump` shows where each rank's threads stand";
+  for (const int rank : missing.empty() ? ranks_of(found.absent) : missing) {
+    if (out.candidates.size() < kMaxSuspects)
+      out.candidates.push_back(
+          {rank, rank_phrase(rank), missing.empty() ? "it was not waiting" : "nothing is known of it"});
+  }
+}
+
+void describe(const Job& job, const HeldTeardown& found, Description& out) {
+  const Process& process = *found.where.front().process;
+  const std::string_view call = process.text(found.thread->call);
+  out.summary = fmt::format("{} does not return while graph {} holds the communicator", call, found.graph->id);
+  out.line("graph",
+           fmt::format("graph {}, captured at {}", found.graph->id, site_line(job, process, found.graph->site)));
+  out.line("in call",
+           fmt::format("{} for {}, called at {}", call, duration_phrase(process.last_seen() - found.thread->entered),
+                       site_line(job, process, found.thread->site)));
+  out.add({{"inside", call}, {"graph.id", found.graph->id}});
+  out.next =
+      "free every graph that captured a collective before destroying the process group: in PyTorch, graph.reset()";
 }
 
 void describe(const Job& job, const LatePeer& found, Description& out) {
@@ -92,7 +147,7 @@ void describe(const Job& job, const LateArrival& found, Description& out) {
                             found.late.size() == 1 && !found.held_up ? "it" : rank_phrase(first.rank),
                             collective_name(*found.call), duration_phrase(found.lateness),
                             rank_phrase(job.attempt.rank_of(*found.timed_out)));
-  out.line("waited at", site_line(job, *first.process, found.stack != nullptr ? found.stack->site : 0));
+  note_site(job, *first.process, "waited at", found.stack != nullptr ? found.stack->site : 0, out);
   out.line("late call", site_line(job, *first.process, found.call->site));
   out.next = found.held_up ? "find which rank came last to the call that the late rank waited at"
                            : "find what kept it so long; if that work is meant to take this long, raise the time-out";
@@ -114,7 +169,7 @@ void describe(const Job& job, const UnexplainedWait& found, Description& out) {
     return;
   }
   const Wait& wait = *found.wait;
-  out.line("called", site_line(job, *wait.waiters.front().process, wait.waiters.front().site()));
+  note_site(job, *wait.waiters.front().process, "called", wait.waiters.front().site(), out);
   if (wait.unseen.empty() && wait.absent.empty()) {
     out.summary = fmt::format("all {} entered {} alike, and it did not finish", counted(wait.group->size, "rank"),
                               wait_name(wait));

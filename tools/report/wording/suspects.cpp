@@ -97,7 +97,7 @@ void note_culprit(const Job& job, const Process& process, const Suspect& culprit
   if (culprit.window->first > 1 && culprit.window->finished == 0)
     stream += fmt::format("; {} had finished", culprit.window->first - 1);
   out.line("stream", stream);
-  out.line(culprit.node ? "captured" : "launched", site_line(job, process, culprit.site));
+  note_site(job, process, culprit.node ? "captured" : "launched", culprit.site, out);
 }
 
 std::string why_undecided(const FaultContext& context, const Attribution& blame) {

@@ -10,7 +10,9 @@ std::string state_of(const Job& job, const Process& process) {
   if (fault_time(process) != 0) return "also had a device fault";
   if (wait != nullptr)
     return fmt::format("{} in {}", gave_up ? "gave up" : process.live ? "waiting" : "left waiting", wait_name(*wait));
-  if (gave_up) return "gave up on a peer";
+  const format::Exception* raised = fatal_exception(process);
+  if (gave_up || (raised != nullptr && is_about_peers(echo_of(job, process, *raised)))) return "gave up on a peer";
+  if (waits_on_host(job, process)) return process.live ? "waiting on the host" : "left waiting on the host";
   if (process.live) return "still running";
   if (end_of(process) == End::kNotObserved) return "running when last recorded";
   return end_of(process) == End::kVanished ? "killed" : end_phrase(process);
@@ -74,6 +76,15 @@ Description describe_verdict(const Diagnosis& diagnosis) {
   }
   const bool alone = out.kind == Kind::kUnknown && job.attempt.processes.size() == 1;
   if (out.kind != Kind::kNone && out.kind != Kind::kTerminated && !alone) note_victims(job, out);
+  if (job.attempt.live || job.pause().was_cancelled) note_pause(job, out);
+  const auto aside = ranges::find(diagnosis.findings, Standing::kAside, &Ruling::standing);
+  if (out.kind == Kind::kNone && aside != diagnosis.findings.end()) {
+    const Description worry = describe(job, *aside);
+    const bool ended_well = static_cast<const CleanRun&>(*out.evidence).end == End::kFinished;
+    out.summary = fmt::format("{}, but {}", ended_well ? "the job ended well" : "no failure was found", worry.summary);
+    out.lines.insert(out.lines.end(), worry.lines.begin(), worry.lines.end());
+    if (out.next.empty()) out.next = worry.next;
+  }
   return out;
 }
 
@@ -91,6 +102,11 @@ Details collective_details(const Collective& call) {
 void name_collective(const Collective& call, Description& out) {
   out.collective = &call;
   out.add(collective_details(call));
+}
+
+void note_site(const Job& job, const Process& process, std::string_view label, format::Site site, Description& out) {
+  out.line(label, site_line(job, process, site));
+  out.line("inside", inside_line(job, process, site));
 }
 
 void note_failed_allocation(const Job& job, const Place& place, Nanos by, Description& out) {

@@ -17,6 +17,12 @@ namespace ncclguard::report {
 Details collective_details(const Collective& call);
 // Makes the finding one about that call, in the JSON and in the pictures.
 void name_collective(const Collective& call, Description& out);
+// Adds the site under that label, and the line "inside" where a frame within it tells more.
+void note_site(const Job& job, const Process& process, std::string_view label, format::Site site, Description& out);
+// Adds the lines "idle" and "stood at", for a job that is live or was cancelled.
+void note_pause(const Job& job, Description& out);
+// Adds the line "exception" for one that the process printed or is handling.
+void note_last_exception(const Job& job, const Process& process, Description& out);
 // Adds the line "memory" if an allocation had failed by then: a program that catches that skips its batch.
 void note_failed_allocation(const Job& job, const Place& place, Nanos by, Description& out);
 // Adds the line "last call": how far the rank had got.

@@ -1,0 +1,46 @@
+// How long a job had been idle, and where its ranks stood.
+#include "report/wording/wording.h"
+
+namespace ncclguard::report {
+
+void note_pause(const Job& job, Description& out) {
+  constexpr size_t kMostExamined = 8;
+  constexpr size_t kMostPlaces = 3;
+  const std::vector<const Process*>& all = job.attempt.processes;
+  const Nanos idle = job.pause().idle;
+  out.line("idle", fmt::format("no GPU {} finished work for {}{}", job.attempt.live ? "has" : "had",
+                               duration_phrase(idle), job.attempt.live ? "" : " when the job was ended"));
+  out.add({{"idle_seconds", idle / kSecond}});
+  if (out.kind != Kind::kNone && out.kind != Kind::kTerminated && out.kind != Kind::kUnknown) return;
+
+  struct Stand {
+    std::string phrase;
+    const Process* process;
+    std::vector<int> ranks;
+  };
+  std::vector<Stand> stands;
+  for (const Process* process : std::span(all).first(std::min(all.size(), kMostExamined))) {
+    if (end_of(*process) == End::kFinished) continue;
+    std::string phrase = site_line(job, *process, standing_site(*process));
+    if (const Wait* wait = job.waits().oldest(*process); wait != nullptr && !wait->absent.empty() && idle >= kSecond) {
+      phrase += fmt::format("; waiting in {} for {}", wait_name(*wait), ranks_phrase(wait->absent));
+    } else if (waits_on_host(job, *process)) {
+      phrase += "; waiting for other ranks on the host";
+    }
+    auto alike = ranges::find(stands, phrase, &Stand::phrase);
+    if (alike == stands.end()) alike = stands.insert(alike, {phrase, process});
+    alike->ranks.push_back(job.attempt.rank_of(*process));
+  }
+  for (size_t index = 0; index < std::min(stands.size(), kMostPlaces); ++index) {
+    const Stand& stand = stands[index];
+    out.line(index != 0         ? ""
+             : job.attempt.live ? "stands at"
+                                : "stood at",
+             (all.size() == 1 ? "" : ranks_phrase(stand.ranks) + ": ") + stand.phrase);
+    if (idle >= kLongPause) out.line("inside", inside_line(job, *stand.process, standing_site(*stand.process)));
+  }
+  if (stands.size() > kMostPlaces || all.size() > kMostExamined) out.line("", "`ncclguard dump` shows the other ranks");
+  if (!stands.empty() && idle >= kLongPause) note_last_exception(job, *stands.front().process, out);
+}
+
+}  // namespace ncclguard::report
