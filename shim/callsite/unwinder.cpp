@@ -32,6 +32,7 @@ struct Library {
   decltype(unw_init_remote)* init_remote;
   decltype(unw_step)* step;
   decltype(unw_get_reg)* get_reg;
+  decltype(unw_get_proc_info)* get_proc_info;
   decltype(unw_get_save_loc)* get_save_loc;
   int (*get_context)(unw_context_t*);  // on AArch64 there is only a macro, which needs no library
   unw_addr_space_t blocked_threads;
@@ -42,13 +43,17 @@ struct Library {
 struct Registers {
   uintptr_t stack_pointer;
   uintptr_t instruction;
+  uintptr_t frame_pointer = 0;  // a guess, or 0
+  bool frame_pointer_was_read = false;
 };
 thread_local Registers t_blocked;
 
 #if defined(__aarch64__)
 constexpr unw_regnum_t kProgramCounter = UNW_AARCH64_PC;  // UNW_REG_IP is the link register
+constexpr unw_regnum_t kFramePointer = UNW_AARCH64_X29;
 #else
 constexpr unw_regnum_t kProgramCounter = UNW_REG_IP;
+constexpr unw_regnum_t kFramePointer = UNW_X86_64_RBP;
 #endif
 
 int read_word(unw_addr_space_t, unw_word_t address, unw_word_t* value, int write, void*) {
@@ -58,6 +63,10 @@ int read_word(unw_addr_space_t, unw_word_t address, unw_word_t* value, int write
 int read_register(unw_addr_space_t, unw_regnum_t number, unw_word_t* value, int write, void*) {
   if (write != 0) return -UNW_EREADONLYREG;
   *value = number == kProgramCounter ? t_blocked.instruction : number == UNW_REG_SP ? t_blocked.stack_pointer : 0;
+  if (number == kFramePointer) {
+    *value = t_blocked.frame_pointer;
+    t_blocked.frame_pointer_was_read = true;
+  }
   return 0;
 }
 
@@ -74,6 +83,34 @@ unw_addr_space_t make_checked_space(void* library) {
   accessors.access_mem = read_word;
   accessors.access_reg = read_register;
   return create(&accessors, 0);
+}
+
+struct Unwound {
+  bool is_whole = false;        // every frame lay in known code, up to the outermost or to the limit
+  uintptr_t stack_pointer = 0;  // of the last frame
+};
+
+Unwound unwind_blocked(Addresses& addresses) {
+  unw_cursor_t cursor;
+  addresses.count = 0;
+  if (g_unwind.blocked_threads == nullptr || g_unwind.init_remote(&cursor, g_unwind.blocked_threads, nullptr) != 0)
+    return {};
+  Unwound end;
+  unw_word_t address = 0;
+  unw_proc_info_t function{};
+  bool is_known = true;
+  int step = 1;
+  while (step > 0 && addresses.count < kMaxNativeDepth && g_unwind.get_reg(&cursor, UNW_REG_IP, &address) == 0 &&
+         address != 0) {
+    addresses.innermost_first[addresses.count++] = address;
+    g_unwind.get_reg(&cursor, UNW_REG_SP, &end.stack_pointer);
+    // Where it has no table, libunwind makes up a function of one byte.
+    is_known = is_known && g_unwind.get_proc_info(&cursor, &function) == 0 && function.end_ip > function.start_ip + 1;
+    step = g_unwind.step(&cursor);
+  }
+  addresses.cut = addresses.count == kMaxNativeDepth;
+  end.is_whole = is_known && step >= 0 && addresses.count > 2;
+  return end;
 }
 
 using Path = safe::Buffer<PATH_MAX>;
@@ -128,6 +165,7 @@ bool open_unwinder() {
       bind(g_unwind.init_remote, generic, NCCLGUARD_SYMBOL(unw_init_remote)) &&
       bind(g_unwind.step, generic, NCCLGUARD_SYMBOL(unw_step)) &&
       bind(g_unwind.get_reg, generic, NCCLGUARD_SYMBOL(unw_get_reg)) &&
+      bind(g_unwind.get_proc_info, generic, NCCLGUARD_SYMBOL(unw_get_proc_info)) &&
       bind(g_unwind.get_save_loc, generic, NCCLGUARD_SYMBOL(unw_get_save_loc))) {
     bind(g_unwind.get_context, local, NCCLGUARD_SYMBOL(UNW_ARCH_OBJ(getcontext)));
     g_unwind.blocked_threads = make_checked_space(generic);
@@ -178,19 +216,25 @@ void find_return_slots(Addresses& slots) {
   }
 }
 
+// The kernel does not tell the frame pointer, and code that keeps one cannot be unwound without it. Ubuntu 24.04's
+// libraries all do. It points at a saved frame pointer a little above the last frame that could be reached.
 void backtrace_blocked(uintptr_t stack_pointer, uintptr_t instruction, Addresses& addresses) {
+  constexpr uintptr_t kLargestFrame = 8 << 10;
+  constexpr uintptr_t kAlignment = 16;
   t_blocked = {stack_pointer, instruction};
-  unw_cursor_t cursor;
-  addresses.count = 0;
-  if (g_unwind.blocked_threads == nullptr || g_unwind.init_remote(&cursor, g_unwind.blocked_threads, nullptr) != 0) {
+  const Unwound first = unwind_blocked(addresses);
+  if (!t_blocked.frame_pointer_was_read) return;
+  for (uintptr_t guess = first.stack_pointer / kAlignment * kAlignment; guess < first.stack_pointer + kLargestFrame;
+       guess += kAlignment) {
+    std::array<uintptr_t, 2> saved{};  // the caller's frame pointer, and the return address
+    if (!safe::read_memory(saved.data(), reinterpret_cast<void*>(guess), sizeof saved)) break;
+    if (saved[1] < kLargestFrame) continue;
+    t_blocked = {stack_pointer, instruction, guess};
+    Addresses longer;
+    if (!unwind_blocked(longer).is_whole) continue;
+    addresses = longer;
     return;
   }
-  unw_word_t address = 0;
-  while (addresses.count < kMaxNativeDepth && g_unwind.get_reg(&cursor, UNW_REG_IP, &address) == 0 && address != 0) {
-    addresses.innermost_first[addresses.count++] = address;
-    if (g_unwind.step(&cursor) <= 0) break;
-  }
-  addresses.cut = addresses.count == kMaxNativeDepth;
 }
 
 }  // namespace ncclguard::callsite::native

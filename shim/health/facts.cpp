@@ -6,6 +6,8 @@
 
 #include "health/facts_source.h"
 #include "incident/incident.h"
+#include "journal/journal.h"
+#include "ncclguard/vendor/python.h"
 #include "options/options.h"
 #include "safe/system.h"
 #include "safe/worker.h"
@@ -90,7 +92,10 @@ void wait_for_both() {
 
 // The process may die as soon as it learns of an error, and the line in its log may be all that is left of it.
 void refresh(const format::Incident& incident) {
-  const bool error = incident.kind == format::IncidentKind::kFault || incident.kind == format::IncidentKind::kNcclError;
+  const bool error = incident.kind == format::IncidentKind::kFault ||
+                     incident.kind == format::IncidentKind::kNcclError ||
+                     (incident.kind == format::IncidentKind::kException &&
+                      vendor::mentions(journal::text(incident.message), vendor::kOutOfGpuMemory));
   if (!error && incident.kind != format::IncidentKind::kStall) return;
   g_host.ask_to_refresh();
   g_gpu.ask_to_refresh();
@@ -98,6 +103,9 @@ void refresh(const format::Incident& incident) {
 }
 
 void stop() {
+  // Other processes may hold the memory that an allocation did not get.
+  if (safe::load(journal::process().status) != 0 && safe::load(journal::section<format::OutOfMemory>().claimed) != 0)
+    g_gpu.ask_to_refresh();
   g_host.ask_to_stop();
   g_gpu.ask_to_stop();
   wait_for_both();

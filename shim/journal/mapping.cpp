@@ -1,6 +1,8 @@
 #include "journal/mapping.h"
 
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "journal/journal.h"
 #include "ncclguard/trim.h"
@@ -34,7 +36,8 @@ format::Header* make_empty() {
 
 // One step, so that a thread in the middle of a record never meets a hole.
 bool take_place(void* memory) {
-  return mremap(memory, kEmpty.file_size, kEmpty.file_size, MREMAP_MAYMOVE | MREMAP_FIXED, g_header) != MAP_FAILED;
+  // UCX, which most MPIs load, replaces mremap() with a version that knows no fixed address.
+  return syscall(SYS_mremap, memory, kEmpty.file_size, kEmpty.file_size, MREMAP_MAYMOVE | MREMAP_FIXED, g_header) != -1;
 }
 
 uint64_t used_bytes(const SectionPlan& plan) {

@@ -2,7 +2,9 @@
 
 import pytest
 
-from launchers.support import ENV, MARKS, TRAIN, attempts, expect_verdict, log_of, need
+from harness import marked
+from harness.expect import await_report, expect_finding
+from launchers.support import ENV, JOBS, MARKS, TRAIN, attempts, expect_verdict, log_of, need
 
 pytestmark = MARKS
 
@@ -34,3 +36,14 @@ def test_two_jobs_in_one_folder(launch, tmp_path, mpirun, variable, prefix):
     for label, _, _, (culprit,), _ in found:
         assert expect_verdict(dossiers, f"--job={label}", rank=culprit) == label
         assert label.isdigit() == (mpirun == OPEN_MPI)  # MPICH gives no id
+
+
+@pytest.mark.parametrize(
+    ("mpirun", "library"), [(OPEN_MPI, "libmpi.so.40"), (MPICH, "libmpich.so.12")], ids=["open_mpi", "mpich"]
+)
+def test_a_rank_that_waits_in_mpi_is_the_victim(launch, mpirun, library):
+    need(mpirun.split()[0])
+    guarded = ["ncclguard", "run", "--stall", 2, "--", "python3", JOBS / "in_mpi.py", library]
+    job = launch(*mpirun.split(), "-n", 2, *guarded, shim=False, env=ENV)
+    report = await_report(job, lambda report: report.kind == "rank_stalled")
+    expect_finding(report, "rank_stalled", [0], marked(JOBS / "in_mpi.py", "hang"))

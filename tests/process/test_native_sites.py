@@ -124,10 +124,12 @@ def test_a_closed_standard_stream_stays_closed(run):
     assert run(sys.executable, "-c", script, shim=False, timeout=20).statuses == [0]
 
 
-def test_a_blocked_thread_is_unwound_from_outside(build, play):
+@pytest.mark.parametrize("flags", ["-O2", "-O0", "-O2 -fno-omit-frame-pointer"])
+def test_a_blocked_thread_is_unwound_from_outside(build, play, flags):
     waits = ("sleeping in pause", "sleeping in ppoll")  # AArch64 has no system call for pause()
-    paused = [site for site in launches(play(build("-g", "-O2"), "threads")) if site.name.endswith(waits)]
+    paused = [site for site in launches(play(build("-g", *flags.split()), "threads")) if site.name.endswith(waits)]
     assert paused[-1].chosen == Frame(str(NATIVE), marked(NATIVE, "blocked").number, "job::blocked")
+    assert len(paused[-1].frames) >= 4  # pause, the function, and two that start a thread
 
 
 def test_an_interpreter_loaded_late_and_with_local_scope(build, play):

@@ -44,12 +44,6 @@ def found(kind, ranks, action=None, **more):
 
 
 HEALTHY = {"kind": "none", "ranks": [], "action": "none", "status": 0}
-FAILED = {"failed": True}
-BLAMES_NOBODY = FAILED | {"ranks": []}
-NO_WAITS_ON_THE_HOST = "a wait in Gloo or the store is not taken as a wait for another rank"
-NO_SHORT_HANGS = "a hang that is cancelled before a stall is recorded reads as an end from outside"
-NO_OUT_OF_MEMORY = "there is no verdict for a failed GPU allocation"
-NO_MODEL_LINE = "a fault in compiled code gets the line of the call, and not the model's line"
 
 # The labels are model-labelled, from each job's source and the failure that was planted in it.
 JOBS = [
@@ -88,50 +82,25 @@ JOBS = [
     Job(
         "hf_badtoken",
         found("device_fault", [0], "fix_code", kernel=Mentioning("vectorized_gather_kernel"), line="hf_trainer.py:23")
-        | {"confidence": "proved", "signature": "176d3663c07fcaf8"},
-        {"text": Mentioning("modeling_llama.py")},
-        "the report shows the line that calls the trainer, and not the embedding's line in the model",
+        | {"confidence": "proved", "signature": "176d3663c07fcaf8", "text": Mentioning("modeling_llama.py:381")},
     ),
-    Job(
-        "exc_one",
-        {"ranks": [1], "status": 1},
-        {"kind": "exception"},
-        "Python exceptions are not recorded",
-    ),
-    Job(
-        "oom",
-        {"ranks": [1], "status": 1, "text": Mentioning("97.66 GiB")},
-        {"kind": "out_of_memory", "line": "util.py:47"},
-        NO_OUT_OF_MEMORY,
-    ),
-    Job("oom_all", FAILED, {"kind": "out_of_memory", "line": "util.py:47", "status": 1}, NO_OUT_OF_MEMORY),
+    # These three lack the evidence for more: the first release recorded no exception and no line of a compiled model.
+    Job("exc_one", found("rank_died", [1])),
+    Job("fsdp_compiled", found("device_fault", [1], "fix_code", kernel=Mentioning("index_mul_native_layer_norm"))),
+    Job("serve_static", found("device_fault", [0], "fix_code", text=Mentioning("triton_poi_fused_index_copy"))),
+    Job("oom", found("out_of_memory", [1], "fix_config", line="util.py:47", text=Mentioning("97.66 GiB"))),
+    Job("oom_all", found("out_of_memory", [0, 1], "fix_config", line="util.py:47")),
     Job(
         "launch_refused_silently",
-        HEALTHY,
-        {"findings": ["cuda_error"], "text": Mentioning("cases.py:112")},
-        "a launch that the driver refused is no finding",
+        HEALTHY | {"findings": ["cuda_error"], "text": Mentioning("scale_rows at cases.py:112")},
     ),
-    Job("gloo_slow", FAILED, found("rank_stalled", [0], "investigate", line="ddp.py:26"), NO_WAITS_ON_THE_HOST),
-    Job("gloo_timeout", FAILED, found("rank_stalled", [0], "investigate", line="ddp.py:26"), NO_WAITS_ON_THE_HOST),
-    Job("loaderhang_default", FAILED, {"text": Mentioning("ddp.py:35")}, NO_SHORT_HANGS),
-    Job("stale_build_lock", BLAMES_NOBODY, {"text": Mentioning("cases.py:162")}, NO_SHORT_HANGS),
+    Job("gloo_slow", found("rank_stalled", [0], "investigate", line="ddp.py:26")),
+    Job("gloo_timeout", found("rank_stalled", [0], "investigate", line="ddp.py:26")),
+    Job("loaderhang_default", found("rank_stalled", [1], line="ddp.py:35", text=Mentioning("rank 0 had waited 41 s"))),
+    Job("stale_build_lock", found("terminated", [], "investigate", line="cases.py:162", text=Mentioning("for 22 s"))),
     Job(
         "teardown_with_live_graph",
-        FAILED | {"text": Mentioning("cases.py:152")},
-        {"action": "fix_code", "status": 1},
-        "a live graph that holds the communicator is not named as the reason why teardown hangs",
-    ),
-    Job(
-        "fsdp_compiled",
-        found("device_fault", [1], "fix_code", kernel=Mentioning("index_mul_native_layer_norm")),
-        {"line": "fsdp.py:17"},
-        NO_MODEL_LINE,
-    ),
-    Job(
-        "serve_static",
-        found("device_fault", [0], "fix_code", text=Mentioning("triton_poi_fused_index_copy")),
-        {"kernel": Mentioning("triton_poi_fused_index_copy"), "line": "serve.py:22"},
-        NO_MODEL_LINE,
+        found("deadlock", [0, 1], "fix_code", line="cases.py:152", text=Mentioning("cases.py:149")),
     ),
     Job(
         "serve_paged",
@@ -162,7 +131,6 @@ def facts_of(report):
         "attempt": report.json["run"]["attempt"],
         "ranks_seen": report.json["coverage"]["ranks_seen"],
         "status": report.exit_code,
-        "failed": report.exit_code in (1, 3) and verdict["kind"] != "none",
         "text": report.text,
     }
 

@@ -120,8 +120,8 @@ void crash_over_a_bad_index(Member& me) {
 void crash_after_a_refused_query(Member& me) {
   std::thread([event = start_waiting(me)] {
     time_out(event);
-    cudaEventQuery(nullptr);
-    std::abort();  // [refused]
+    cudaEventQuery(nullptr);  // [refused]
+    std::abort();
   }).join();
 }
 

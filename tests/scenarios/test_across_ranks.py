@@ -112,17 +112,14 @@ def test_a_rank_that_never_returns_from_nccl(launch):
 
 
 def test_an_exception_and_then_a_teardown_that_blocks(joined):
-    line = marked(JOB, "join")
-    for report in live_and_killed(joined(JOB, "exception_then_join", ranks=3), "rank_stalled", [2], line):
-        expect_finding(report, "rank_stalled", [2], line)
+    for report in live_and_killed(joined(JOB, "exception_then_join", ranks=3), "exception", [2], marked(JOB, "raise")):
+        expect_finding(report, "exception", [2], marked(JOB, "raise"))
 
 
 def test_an_exception_and_then_destroy_process_group(joined):
-    """Whether that call blocks depends on NCCL's version and transport. The rank is the cause either way."""
-    job = joined(JOB, "exception_then_destroy", ranks=3)
-    line = marked(JOB, "destroy")
-    report = await_report(job, lambda report: report.kind == "rank_died" or report.line == line)
-    assert (report.ranks, report.exit_code) == ([2], 1)
+    """Whether that call blocks depends on NCCL's version and transport. The exception is the cause either way."""
+    report = await_report(joined(JOB, "exception_then_destroy", ranks=3), lambda report: report.kind == "exception")
+    expect_finding(report, "exception", [2], marked(JOB, "raise"))
 
 
 def test_sigterm_to_all_ranks_blames_nobody(launch):

@@ -1,5 +1,7 @@
 """CUDA errors that are not sticky, and failed allocations."""
 
+import pytest
+
 from harness import marked, reader
 from harness.expect import expect_finding, expect_healthy, expect_mentions, expect_same_from_log, expect_silence
 
@@ -73,3 +75,11 @@ def test_a_rank_that_runs_out_of_memory(run):
         marked(example, "hold").number,
     )
     expect_same_from_log(job, report)
+
+
+@pytest.mark.sim
+def test_an_allocation_that_was_retried_with_success_is_no_finding(run):
+    job = run("tests/scenarios/jobs/on_the_host.py", "allocator_retries", ranks=1, env={"CUDASIM_MEMORY_MB": 6000})
+    expect_silence(job)
+    assert (job.statuses, job.report().kind) == ([1], "unknown")
+    assert "retried_allocation" in reader("dump", job.dossiers).stdout

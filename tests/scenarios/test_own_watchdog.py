@@ -30,8 +30,11 @@ def test_the_late_rank_is_blamed(launch, case):
         ("crash_after_the_job_went_on", "went on"),
         ("crash_while_working_between_queries", "working"),
         ("crash_over_a_bad_index", "bad index"),
-        ("crash_after_a_refused_query", "refused"),
     ],
 )
 def test_a_crash_of_a_thread_that_had_polled_is_its_own(launch, case, line):
     expect_finding(report_of(launch, case), "host_crash", [0], marked(PROGRAM, line))
+
+
+def test_an_abort_over_a_refused_query_is_no_time_out(launch):
+    expect_finding(report_of(launch, "crash_after_a_refused_query"), "cuda_error", [0], marked(PROGRAM, "refused"))

@@ -50,7 +50,7 @@ Nanos lost_peer_time(const Job& job, const Process& process) {
 // For whom a rank waits on the host is not recorded, so the few that had left are taken.
 bool few_left_peers_on_the_host(const Job& job) {
   const std::vector<const Process*>& all = job.attempt.processes;
-  const size_t left = ranges::count(all, End::kFinished, [](const Process* it) { return end_of(*it); });
+  const size_t left = ranges::count_if(all, [](const Process* it) { return exited_well(*it); });
   return left != 0 && 2 * left <= all.size() && ranges::any_of(all, [&](const Process* it) {
            return lost_peer_time(job, *it) != 0 || (waits_on_host(job, *it) && stuck_time(job, *it) != 0);
          });

@@ -130,7 +130,7 @@ const format::Thread* thread_in_teardown(const Process& process) {
 }
 
 bool waits_on_host(const Job& job, const Process& process) {
-  if (job.waits().is_waiting(process) || end_of(process) == End::kFinished) return false;
+  if (job.waits().is_waiting(process) || exited_well(process)) return false;
   if (const format::Exception* exception = fatal_exception(process)) {
     const Echo echo = echo_of(job, process, *exception);
     if (echo != Echo::kReported) return echo == Echo::kTimeOut;

@@ -21,6 +21,7 @@ enum class End {
 End end_of(const Process& process);
 std::string_view name(End end);  // as the JSON spells it
 inline bool is_gone(End end) { return end != End::kRunning && end != End::kNotObserved; }
+inline bool exited_well(const Process& process) { return end_of(process) == End::kFinished && !process.dismissed; }
 // How a process that is gone ended. Signatures hash it, so it must not change.
 std::string end_key(const Process& process);
 std::string signal_name(int number);  // "SIGSEGV"

@@ -73,6 +73,11 @@ bool completes_siblings(const Cluster& whole, const Cluster& part) {
   return whole.shares_a_parent(part) && completes(whole, part);
 }
 
+bool completes_alike(const Cluster& whole, const Cluster& part) {
+  const auto is_under_run = [](const Cluster& it) { return it.first().self.runs != 0; };
+  return is_under_run(whole) == is_under_run(part) && completes(whole, part);
+}
+
 // Workers of mp.spawn and Ray may have no rank but their place in a communicator, and this one reached none.
 bool is_unplaced(const Cluster& cluster) { return cluster.is_lone() && cluster.claimed.empty() && !cluster.is_helper; }
 
@@ -165,7 +170,7 @@ void join_by_launcher(Clusters& clusters) {
   put_leaders_first(clusters);
   gather(clusters, completes_siblings, &Cluster::merge);
   gather(clusters, is_orphan_beside, &Cluster::adopt);
-  for (const auto fits : {completes, is_awaited}) {
+  for (const auto fits : {completes_alike, completes, is_awaited}) {
     put_leaders_first(clusters);
     gather(clusters, fits, &Cluster::merge);
   }

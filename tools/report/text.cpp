@@ -38,7 +38,9 @@ Lines other_findings(const Report& report, size_t most) {
   Lines lines;
   size_t count = 0;
   for (const Description& finding : report.findings) {
-    if (is_verdict(report, finding) || is_symptom(finding) || ++count > most) continue;
+    const bool is_in_headline = report.verdict.kind == Kind::kNone && finding.standing == Standing::kAside &&
+                                &finding == &report.findings.front();
+    if (is_verdict(report, finding) || is_symptom(finding) || is_in_headline || ++count > most) continue;
     lines.push_back(
         {finding.standing == Standing::kRecovered ? "recovered" : "also", printable(headline(finding), kLongestAside)});
   }

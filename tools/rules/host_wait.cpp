@@ -48,7 +48,7 @@ std::vector<HostWait> find_host_waits(const Job& job) {
       ++waiting;
     } else if (is_awaited) {
       return {};  // NCCL's waits lead to it, and say more
-    } else if (end_of(*process) != End::kFinished && place.rank != dossier::kNoRank) {
+    } else if (!exited_well(*process) && place.rank != dossier::kNoRank) {
       absent.push_back(place);
     }
   }

@@ -66,7 +66,7 @@ def cleanup_hides_exception():
     join_job()
     host_group = dist.new_group(backend="gloo", timeout=PATIENCE)
     activations = features()
-    dist.broadcast(activations, src=0)
+    (dist.recv if RANK == 1 else dist.send)(activations, 1 - RANK)  # The first transfer connects, and waits for that.
     samples = [{"tokens": 16} for _ in range(6)]
     if RANK == 1:
         samples[3] = {}
@@ -219,7 +219,7 @@ class Decoder(nn.Module):
         self.register_buffer("cache", torch.zeros(length, WIDTH))
 
     def forward(self, token, position):
-        self.cache[position] = self.embedding(token)
+        self.cache[position] = self.embedding(token)  # [compiled_cache_too_short]
         return self.cache.sum(dim=0, keepdim=True).argmax(dim=1)
 
 
@@ -234,7 +234,7 @@ def compiled_cache_too_short():
             for index in range(length):
                 token, position = torch.tensor(text[-1:], device="cuda"), torch.tensor([index], device="cuda")
                 torch.compiler.cudagraph_mark_step_begin()
-                chosen = decode(token, position)  # [compiled_cache_too_short]
+                chosen = decode(token, position)
                 text.append(chosen.item())
             print("generated", length, flush=True)
 

@@ -55,7 +55,7 @@ def train_until_exception():
     gradients = torch.ones(1024, device="cuda")
     for step in range(5):
         if IS_LAST and step == 2:
-            raise KeyError("labels")
+            raise KeyError("labels")  # [raise]
         dist.all_reduce(gradients)
         torch.cuda.synchronize()
 
@@ -64,7 +64,7 @@ def exception_then_destroy():
     try:
         train_until_exception()
     finally:
-        dist.destroy_process_group()  # [destroy]
+        dist.destroy_process_group()
 
 
 def exception_then_join():
@@ -73,7 +73,7 @@ def exception_then_join():
     try:
         train_until_exception()
     finally:
-        prefetcher.join()  # [join]
+        prefetcher.join()
 
 
 def preempted():

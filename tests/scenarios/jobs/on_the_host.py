@@ -76,6 +76,17 @@ def gets_past_errors():
         train()
 
 
+def allocator_retries():
+    """As PyTorch's allocator does, it gives back its cached block and asks again."""
+    torch.empty(3 << 28, device="cuda")
+    try:
+        torch.empty(4 << 28, device="cuda")
+    except torch.cuda.OutOfMemoryError:
+        torch.cuda.empty_cache()
+        torch.empty(4 << 28, device="cuda")
+    sys.exit(1)
+
+
 def late():
     train(spoil=lambda step, _: IS_LAST and step == 3 and hang())
 
@@ -101,8 +112,8 @@ def all_idle():
     hang()
 
 
-def nan_stays():
-    train(40, lambda step, gradients: IS_LAST and step == 30 and gradients.fill_(float("nan")))
+def nan_stays(steps=40):
+    train(int(steps), lambda step, gradients: IS_LAST and step == 30 and gradients.fill_(float("nan")))
 
 
 def overflows():
@@ -116,5 +127,5 @@ def overflows():
 
 if sys.argv[1] != "late_to_join":
     join()
-globals()[sys.argv[1]]()
+globals()[sys.argv[1]](*sys.argv[2:])
 dist.destroy_process_group()

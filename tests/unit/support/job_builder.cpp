@@ -215,8 +215,19 @@ void JobBuilder::fault(int rank, int code) {
   incident(rank, format::IncidentKind::kFault, code);
 }
 
-void JobBuilder::main_thread_at(int rank, int line) {
-  journal(rank).add(
+void JobBuilder::raise(int rank, std::string_view type, std::string_view message, int line) {
+  JournalBuilder& own = journal(rank);
+  record_the_host(rank);
+  own.add(format::Exception{.time = now_,
+                            .type = own.text(type),
+                            .message = own.text(message),
+                            .site = site(rank, line),
+                            .flags = format::kFatal | format::kUncaught});
+  incident(rank, format::IncidentKind::kException, 0, message).call = own.text(type);
+}
+
+format::ThreadStack& JobBuilder::main_thread_at(int rank, int line) {
+  return journal(rank).add(
       format::ThreadStack{.time = now_, .tid = 1, .flags = format::kMainThread, .site = site(rank, line)});
 }
 

@@ -74,7 +74,10 @@ class JobBuilder {
   format::Launch& launch(int rank, std::string_view kernel, int line, bool finishes);
   format::Incident& incident(int rank, format::IncidentKind kind, int code = 0, std::string_view message = {});
   void fault(int rank, int code);
-  void main_thread_at(int rank, int line);
+  format::ThreadStack& main_thread_at(int rank, int line);
+  // Its journal is one that has exceptions and waits on the host, with NCCLGUARD_STALL at its default.
+  void record_the_host(int rank) { journal(rank).self.stall_ms = 120'000; }
+  void raise(int rank, std::string_view type, std::string_view message, int line = 70);  // an uncaught exception
   void inside(int rank, std::string_view call);
   // Two minutes pass, and every running rank with unfinished work records a stall.
   void stall();

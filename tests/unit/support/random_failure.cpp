@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <csignal>
+#include <utility>
 
 #include "ncclguard/vendor/cuda.h"
 #include "ncclguard/vendor/nccl.h"
@@ -126,6 +127,67 @@ void RandomJob::break_gpu() {
   if (code != 0) stick(plan_.culprit, code);
 }
 
+void RandomJob::fail_on_host() {
+  const int culprit = plan_.culprit;
+  JournalBuilder& journal = job_.journal(culprit);
+  const uint64_t work = format::work_count(journal.coverage);
+  std::string_view message = "the sample is empty";
+  if (plan_.cause == Cause::kOutOfMemory) {
+    journal.add(format::OutOfMemory{.time = job_.now(), .work = work, .bytes = uint64_t{1} << 40});
+    message = "CUDA out of memory. Tried to allocate 1024.00 GiB.";
+  } else if (plan_.cause == Cause::kCudaError) {
+    journal.add(format::CudaError{.time = job_.now(), .work = work, .code = 1, .call = journal.text("cuMemcpyAsync")});
+    message = "CUDA error: invalid argument";
+  }
+  if (plan_.cause != Cause::kException && dice_.one_in(3)) {
+    note("without Python");
+    job_.incident(culprit, IncidentKind::kCudaError);
+    return job_.exit(culprit, 1);
+  }
+  job_.raise(culprit, "RuntimeError", message);
+  if (plan_.ranks > 1 && dice_.one_in(4)) return note("its clean-up hangs");
+  pass(dice_.milliseconds(0, 2000));
+  job_.exit(culprit, 1);
+}
+
+// Before any stall is recorded.
+void RandomJob::cancel() {
+  note("cancelled");
+  pass(dice_.between(10, 100) * kSecond);
+  job_.die_all_by(SIGTERM);
+}
+
+void RandomJob::wait_on_host() {
+  pass(4 * kSecond);
+  for (const int rank : running()) {
+    const bool waits = rank != plan_.culprit;
+    format::ThreadStack& stack = job_.main_thread_at(rank, waits ? 60 : 59);
+    stack.since = job_.now();
+    if (waits) stack.flags |= format::kWaitsForPeers;
+  }
+  for (int snapshots = dice_.between(1, 8); snapshots > 0; --snapshots) {
+    pass(15 * kSecond);
+    for (const int rank : running()) job_.journal(rank).at<format::ThreadStack>(0).time = job_.now();
+  }
+  if (dice_.one_in(2)) {
+    note("cancelled");
+    return job_.die_all_by(SIGTERM);
+  }
+  note("timed out");
+  bool is_first = true;
+  for (const int rank : running()) {
+    if (rank == plan_.culprit || (!is_first && dice_.one_in(3))) continue;
+    const bool timed_out = std::exchange(is_first, false) || dice_.one_in(2);
+    job_.raise(rank, "RuntimeError",
+               timed_out ? "[gloo/transport/tcp/unbound_buffer.cc:81] Timed out waiting 60000ms"
+                         : "[gloo/transport/tcp/pair.cc:544] Connection closed by peer");
+    pass(dice_.milliseconds(0, 20));
+    job_.exit(rank, 1);
+  }
+  pass(dice_.milliseconds(10, 100));
+  job_.die_all_by(SIGTERM);
+}
+
 void RandomJob::strike() {
   const int culprit = plan_.culprit;
   if ((plan_.cause == Cause::kKill || plan_.cause == Cause::kCrash) && plan_.ranks > 1 && dice_.one_in(2)) {
@@ -138,6 +200,10 @@ void RandomJob::strike() {
       return job_.kill(culprit);
     case Cause::kErrorExit:
       return job_.exit(culprit, 1);
+    case Cause::kException:
+    case Cause::kOutOfMemory:
+    case Cause::kCudaError:
+      return fail_on_host();
     case Cause::kEarlyExit:
       return job_.exit(culprit, 0);
     case Cause::kCrash:
@@ -204,6 +270,7 @@ void RandomJob::stop_ranks(bool on_all_nodes) {
 // The ranks that are left wait, until they time out or somebody ends them.
 void RandomJob::hang() {
   for (const int rank : waiting()) job_.inside(rank, "cuStreamSynchronize");
+  if (plan_.cause == Cause::kStall && dice_.one_in(3)) return cancel();
   pass(120 * kSecond);
   for (const int rank : running()) {
     const format::Stream& stream = job_.journal(rank).at<format::Stream>(0);
@@ -226,7 +293,8 @@ void RandomJob::hang() {
 void RandomJob::fail() {
   pass(dice_.milliseconds(0, 3000));
   strike();
-  if (plan_.cause >= Cause::kKill && plan_.cause <= Cause::kBrokenGpu) raise_victims_xids();
+  const bool still_holds_memory = plan_.cause <= Cause::kCudaError && job_.running(plan_.culprit);
+  if (plan_.cause >= Cause::kKill && plan_.cause <= Cause::kBrokenGpu && !still_holds_memory) raise_victims_xids();
   end_faulted_ranks();
   const bool lost = !job_.running(plan_.culprit) && plan_.cause != Cause::kSkip;
   if (lost && dice_.one_in(2)) {

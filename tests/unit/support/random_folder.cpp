@@ -42,7 +42,8 @@ class FolderBuilder {
     const int restarts = may_restart && dice_.one_in(4) ? dice_.between(1, 2) : 0;
     for (int restart = 0; restart < restarts; ++restart) {
       job.plan.is_restarted = true;
-      job.plan.cause = dice_.among({Cause::kKill, Cause::kErrorExit, Cause::kCrash, Cause::kFault, Cause::kStall});
+      job.plan.cause = dice_.among(
+          {Cause::kKill, Cause::kErrorExit, Cause::kException, Cause::kCrash, Cause::kFault, Cause::kStall});
       job.plan.start = play(job, restart) + dice_.milliseconds(1000, 20'000);
       if (job.plan.launcher == Launcher::kSrun) job.launchers.clear();  // a requeue
     }
@@ -81,7 +82,9 @@ class FolderBuilder {
 
   Cause random_cause(const JobPlan& plan) {
     if (dice_.one_in(5)) return Cause::kHealthy;
-    if (plan.ranks == 1) return dice_.among({Cause::kPreemption, Cause::kCrash, Cause::kFault, Cause::kBrokenGpu});
+    if (plan.ranks == 1)
+      return dice_.among({Cause::kPreemption, Cause::kException, Cause::kOutOfMemory, Cause::kCudaError, Cause::kCrash,
+                          Cause::kFault, Cause::kBrokenGpu});
     return static_cast<Cause>(dice_.between(static_cast<int>(Cause::kMismatch), static_cast<int>(Cause::kBrokenGpu)));
   }
 

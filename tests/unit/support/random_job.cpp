@@ -17,6 +17,7 @@ RandomJob::RandomJob(Dice& dice, const JobPlan& plan, JobBuilder job)
     const int spread = dice.among({50, 1000, 20'000, 200'000});
     for (int rank = 0; rank < plan.ranks; ++rank) copy_times_.push_back(*plan.copied_at + dice.milliseconds(0, spread));
   }
+  for (int rank = 0; rank < plan.ranks; ++rank) job_.record_the_host(rank);
   join();
   if (plan.cause != Cause::kStaleId) {
     write_programs();
@@ -27,6 +28,8 @@ RandomJob::RandomJob(Dice& dice, const JobPlan& plan, JobBuilder job)
     end_well();
   } else if (plan.cause == Cause::kPreemption) {
     preempt();
+  } else if (plan.cause == Cause::kHostStall) {
+    wait_on_host();
   } else {
     fail();
   }

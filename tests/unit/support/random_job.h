@@ -17,10 +17,14 @@ enum class Cause {
   kSwap,  // of two collectives on different communicators
   kSkip,  // of one collective
   kStall,
+  kHostStall,  // the others wait for it in Gloo
   kEarlyExit,
   kPreemption,
   kKill,
   kErrorExit,
+  kException,
+  kOutOfMemory,
+  kCudaError,
   kCrash,
   kFault,
   kBrokenGpu,
@@ -94,6 +98,9 @@ class RandomJob {
   void end_faulted_ranks();
   void stop_ranks(bool on_all_nodes);
   void hang();
+  void cancel();
+  void wait_on_host();
+  void fail_on_host();
   void fail();
 
   void pass(format::Nanos time);

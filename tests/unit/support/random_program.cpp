@@ -81,6 +81,7 @@ void RandomJob::plant(std::vector<Step>& own, size_t at) {
   Call& call = own[either].call;
   switch (plan_.cause) {
     case Cause::kHealthy:
+    case Cause::kHostStall:
       return;
     case Cause::kSwap:
       return std::swap(own[at], own[at + 1]);

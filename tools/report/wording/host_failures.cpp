@@ -64,7 +64,9 @@ uint64_t size_asked_for(std::string_view words) {
 void note_other_processes(const Place& place, Description& out) {
   const Process& process = *place.process;
   const std::vector<Pair> users = pairs(fact_text(process, gpu_key(gpu_uuid(place), fact::kProcesses)));
-  if (users.size() < 2) return out.line("GPU users", users.empty() ? "not observed" : "no other process");
+  // The first release listed them only at the start.
+  if (users.empty() || !process.records_the_host()) return out.line("GPU users", "not observed");
+  if (users.size() == 1) return out.line("GPU users", "no other process");
   std::multimap<uint64_t, std::string, std::greater<>> largest_first;
   for (const auto& [pid, used] : users) {
     const uint64_t bytes = leading_number(used).value_or(0);

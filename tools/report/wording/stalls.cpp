@@ -81,10 +81,8 @@ void describe(const Job& job, const HostWait& found, Description& out) {
   const Nanos until = time_out != nullptr ? time_out->time : stop_time(waiter);
   const std::string waited =
       fmt::format("{} {} on the host, {} after {} last GPU work", ranks_phrase(found.waiters),
-                  time_out != nullptr ? "timed out"
-                  : waiter.live       ? "still waited"
-                                      : "was still waiting",
-                  duration_phrase(until - last_progress(waiter)), found.waiters.size() == 1 ? "its" : "their");
+                  time_out != nullptr ? "timed out" : "still waited", duration_phrase(until - last_progress(waiter)),
+                  found.waiters.size() == 1 ? "its" : "their");
   if (!found.where.empty()) describe(job, static_cast<const Stall&>(found), out);
   out.line("awaited",
            fmt::format("{}, at {}", waited,
