@@ -21,7 +21,7 @@ $(OBJ)/shim/%_script.o: shim/progress/embed.S shim/%.py
 .PRECIOUS: $(OBJ)/shim/%.fatbin
 
 # The allow-list, one name to a line: the rows of the hook tables, and the C library's functions and the C API.
-EXPORTS := $(patsubst %,$(OBJ)/shim/hooks/%.exports,cuda nccl mpi) shim/hooks/process.exports
+EXPORTS := $(OBJ)/shim/hooks/cuda.exports $(OBJ)/shim/hooks/nccl.exports shim/hooks/process.exports
 $(OBJ)/shim/hooks/%.exports: shim/hooks/%.def shim/part.mk
 	$(call step,GEN)
 	$(CXX) -E -P -x c++ $(foreach row,HOOK LATER_HOOK RUNTIME_HOOK,'-D$(row)(symbol,...)=symbol') '-DPASS(name)=' \

@@ -1,7 +1,8 @@
-// Reading the source of a Triton kernel.
+// Reading Python source.
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <string_view>
 #include <vector>
 
@@ -9,15 +10,22 @@
 
 namespace ncclguard {
 
+inline constexpr size_t kLargestSource = 1 << 20;
+
+inline std::vector<std::string_view> lines_of(std::string_view source, size_t most = SIZE_MAX) {
+  std::vector<std::string_view> lines;
+  while (!source.empty() && lines.size() < most) {
+    lines.push_back(source.substr(0, source.find('\n')));
+    source.remove_prefix(std::min(source.size(), lines.back().size() + 1));
+  }
+  return lines;
+}
+
 // The name of the function around the assert at that line, or nothing where the line holds no assert. The driver gives
 // the function of a Triton kernel's assert as "unknown".
 inline std::string_view function_with_assert(std::string_view source, size_t line) {
   constexpr std::string_view kDef = "def ";
-  std::vector<std::string_view> lines;
-  while (!source.empty() && lines.size() < line) {
-    lines.push_back(source.substr(0, source.find('\n')));
-    source.remove_prefix(std::min(source.size(), lines.back().size() + 1));
-  }
+  const std::vector<std::string_view> lines = lines_of(source, line);
   if (lines.empty() || lines.size() != line || !sites::contains(lines.back(), "assert")) return {};
   const size_t depth = lines.back().find_first_not_of(" \t");
   for (auto above = lines.rbegin(); above != lines.rend(); ++above) {

@@ -11,122 +11,162 @@ constexpr size_t kLongestChain = 6;
 constexpr size_t kLongestTraceback = 4096;  // these bounds also end a cycle that a torn read made
 constexpr size_t kMostBases = 16;
 constexpr size_t kMostArguments = 4;
+constexpr uintptr_t kHeapType = 1U << 9;  // bits of tp_flags
+constexpr uintptr_t kStringType = 1U << 28;
 
-// 0 where it cannot be read.
-template <class T = uintptr_t, class Memory = ForeignMemory>
-T field(uintptr_t address) {
-  T value{};
-  return read<Memory>(value, address) ? value : T{};
-}
+template <class Memory>
+class Reader {
+ public:
+  explicit Reader(const Runtime& runtime)
+      : runtime_(runtime), layout_(runtime.layout), offsets_(exception_layout(layout_)) {}
 
-std::string type_name(const Layout& layout, uintptr_t type) {
-  constexpr size_t kLongestName = 128;
-  constexpr size_t kPiece = 16;  // an aligned piece never reaches into the next page
-  std::string name;
-  for (uintptr_t at = field(type + layout.object.type_name); name.size() < kLongestName;) {
-    std::array<char, kPiece + 1> piece{};
-    const size_t bytes = kPiece - at % kPiece;
-    const size_t before = name.size();
-    if (ForeignMemory::read(piece.data(), at, bytes)) name += piece.data();
-    if (name.size() - before < bytes) break;
-    at += bytes;
+  // Each generator that is running has an item of its own, which is empty or None while it handles nothing.
+  [[nodiscard]] uintptr_t handled(uintptr_t thread) const {
+    uintptr_t item = field(thread, offsets_.handled);
+    for (size_t count = 0; count < kMaxDepth && item != 0; ++count, item = field(item, offsets_.item_previous)) {
+      const uintptr_t value = field(item, offsets_.item_value);
+      if (field(type_of(value), layout_.object.type_basic_size) > offsets_.suppress_context) return value;
+    }
+    return 0;
   }
-  return name;
-}
 
-uintptr_t type_of(const Layout& layout, uintptr_t object) { return field(object + layout.object.type); }
-
-bool is_failure(const Layout& layout, uintptr_t type) {
-  for (size_t count = 0; count < kMostBases && type != 0; ++count) {
-    const std::string name = type_name(layout, type);
-    if (name == "BaseException") return true;
-    if (name == "SystemExit" || name == "KeyboardInterrupt" || name == "GeneratorExit" || name == "CancelledError")
-      break;
-    type = field(type + exception_layout(layout).type_base);
+  // It may be None.
+  [[nodiscard]] uintptr_t traceback(uintptr_t exception) const {
+    const uintptr_t entry = field(exception, offsets_.traceback);
+    return field(type_of(entry), layout_.object.type_basic_size) > offsets_.entry_line ? entry : 0;
   }
-  return false;
-}
 
-std::string text_arguments(const Layout& layout, uintptr_t exception) {
-  const uintptr_t tuple = field(exception + exception_layout(layout).arguments);
-  std::string text;
-  for (size_t index = 0; index < std::min(field(tuple + layout.object.length), kMostArguments); ++index) {
-    const uintptr_t argument = field(tuple + exception_layout(layout).tuple_items + index * kWord);
-    if (type_name(layout, type_of(layout, argument)) != "str") continue;
-    text += (text.empty() ? "" : ", ") + text_of(layout, argument, kLongestMessage);
+  [[nodiscard]] std::optional<Position> position(uintptr_t entry) const {
+    uintptr_t frame = field(entry, offsets_.entry_frame);
+    if (offsets_.frame_data != kAbsent) frame = field(frame, offsets_.frame_data);
+    RawFrame raw{.code = field(frame, layout_.frame.code) & ~kReferenceFlags};
+    if (raw.code == 0) return std::nullopt;
+    if (offsets_.frame_data != kAbsent)
+      raw.instruction = raw.code + layout_.code.size + field<uint32_t>(entry, offsets_.entry_instruction);
+    std::optional<Position> found = position_of<Memory>(runtime_, raw);
+    // Newer versions work the line out only when it is asked for.
+    const auto line = field<int32_t>(entry, offsets_.entry_line);
+    if (found && line > 0) found->line = static_cast<uint32_t>(line);
+    if (found) found->started = true;
+    return found;
   }
-  return text;
-}
 
-std::optional<Position> position_of_entry(const Runtime& runtime, uintptr_t entry) {
-  const Layout& layout = runtime.layout;
-  const ExceptionLayout offsets = exception_layout(layout);
-  uintptr_t frame = field(entry + offsets.entry_frame);
-  if (offsets.frame_data != kAbsent) frame = field(frame + offsets.frame_data);
-  RawFrame raw{.code = field(frame + layout.frame.code) & ~kReferenceFlags};
-  if (offsets.frame_data != kAbsent)
-    raw.instruction = raw.code + layout.code.size + field<uint32_t>(entry + offsets.entry_instruction);
-  std::optional<Position> position = position_of<ForeignMemory>(runtime, raw);
-  // Newer versions work the line out only when it is asked for.
-  const auto line = field<int32_t>(entry + offsets.entry_line);
-  if (position && line > 0) position->line = static_cast<uint32_t>(line);
-  if (position) position->started = true;
-  return position;
-}
+  [[nodiscard]] std::vector<Raised> chain(uintptr_t exception) const {
+    std::vector<Raised> found;
+    bool only_context = false;
+    while (found.size() < kLongestChain && is_failure(type_of(exception)) &&
+           std::ranges::count(found, exception, &Raised::address) == 0) {
+      found.push_back({exception, type_name(type_of(exception)), message(exception), stack(exception), only_context});
+      const uintptr_t cause = derives_from(type_of(exception), "BaseExceptionGroup")
+                                  ? field(field(exception, offsets_.own_fields + kWord), offsets_.tuple_items)
+                                  : field(exception, offsets_.cause);
+      only_context = cause == 0 && field<uint8_t>(exception, offsets_.suppress_context) == 0;
+      exception = only_context ? field(exception, offsets_.context) : cause;
+    }
+    return found;
+  }
 
-std::vector<Position> stack_of(const Runtime& runtime, uintptr_t exception) {
-  const ExceptionLayout offsets = exception_layout(runtime.layout);
-  std::vector<uintptr_t> entries;
-  for (uintptr_t entry = field(exception + offsets.traceback); entry != 0 && entries.size() < kLongestTraceback;
-       entry = field(entry + offsets.entry_next)) {
-    entries.push_back(entry);
+ private:
+  // 0 for a null object, and where it cannot be read.
+  template <class T = uintptr_t>
+  static T field(uintptr_t object, size_t offset) {
+    T value{};
+    return object != 0 && read<Memory>(value, object + offset) ? value : T{};
   }
-  std::vector<Position> stack;
-  for (size_t index = entries.size() - std::min(entries.size(), kMaxDepth); index < entries.size(); ++index) {
-    if (std::optional<Position> position = position_of_entry(runtime, entries[index]))
-      stack.push_back(std::move(*position));
+
+  [[nodiscard]] uintptr_t type_of(uintptr_t object) const { return field(object, layout_.object.type); }
+
+  [[nodiscard]] std::string type_name(uintptr_t type) const {
+    constexpr size_t kLongestName = 128;
+    std::string name;
+    const uintptr_t start = field(type, layout_.object.type_name);
+    for (char next = 0; name.size() < kLongestName && (next = field<char>(start, name.size())) != 0;) name += next;
+    return name;
   }
-  return stack;
-}
+
+  [[nodiscard]] bool derives_from(uintptr_t type, std::string_view base) const {
+    for (size_t count = 0; count < kMostBases && type != 0; ++count, type = field(type, offsets_.type_base)) {
+      if (type_name(type) == base) return true;
+    }
+    return false;
+  }
+
+  [[nodiscard]] bool is_failure(uintptr_t type) const {
+    constexpr std::array kRequests{"SystemExit", "KeyboardInterrupt", "GeneratorExit", "CancelledError"};
+    return derives_from(type, "BaseException") &&
+           std::ranges::none_of(kRequests, [&](const char* name) { return derives_from(type, name); });
+  }
+
+  // Such a method may keep some of the arguments secret.
+  [[nodiscard]] bool has_own_str(uintptr_t type) const {
+    uintptr_t base = type;
+    for (size_t count = 0; count < kMostBases && (field(base, offsets_.type_flags) & kHeapType) != 0; ++count)
+      base = field(base, offsets_.type_base);
+    return field(type, offsets_.type_str) != field(base, offsets_.type_str) &&
+           !type_name(type).ends_with("RemoteTraceback");
+  }
+
+  [[nodiscard]] std::string text(uintptr_t object) const {
+    const bool is_string = (field(type_of(object), offsets_.type_flags) & kStringType) != 0;
+    return is_string ? text_of(layout_, object, kLongestMessage) : "";
+  }
+
+  [[nodiscard]] std::string message(uintptr_t exception) const {
+    const uintptr_t type = type_of(exception);
+    const uintptr_t tuple = has_own_str(type) ? 0 : field(exception, offsets_.arguments);
+    std::string words;
+    for (size_t index = 0; index < std::min(field(tuple, layout_.object.length), kMostArguments); ++index) {
+      const std::string argument = text(field(tuple, offsets_.tuple_items + index * kWord));
+      words += (words.empty() || argument.empty() ? "" : ", ") + argument;
+    }
+    if (words.empty()) return words;
+    if (derives_from(type, "KeyError") && words.find('\n') == std::string::npos) return "'" + words + "'";
+    const std::string file =
+        derives_from(type, "OSError") ? text(field(exception, offsets_.own_fields + 2 * kWord)) : "";
+    return file.empty() ? words : words + ": '" + file + "'";
+  }
+
+  [[nodiscard]] std::vector<Position> stack(uintptr_t exception) const {
+    std::vector<uintptr_t> entries;
+    for (uintptr_t entry = traceback(exception); entry != 0 && entries.size() < kLongestTraceback;
+         entry = field(entry, offsets_.entry_next)) {
+      entries.push_back(entry);
+    }
+    std::vector<Position> positions;
+    for (size_t index = entries.size() - std::min(entries.size(), kMaxDepth); index < entries.size(); ++index) {
+      if (std::optional<Position> found = position(entries[index])) positions.push_back(std::move(*found));
+    }
+    return positions;
+  }
+
+  const Runtime& runtime_;
+  const Layout& layout_;
+  const ExceptionLayout offsets_;
+};
 
 }  // namespace
 
-// Each generator that is running has an item of its own, which is empty or None while it handles nothing.
 template <class Memory>
-uintptr_t handled_exception(const Layout& layout, uintptr_t thread) {
-  const ExceptionLayout offsets = exception_layout(layout);
-  uintptr_t item = field<uintptr_t, Memory>(thread + offsets.handled);
-  for (size_t count = 0; count < kMaxDepth && item != 0; ++count) {
-    const uintptr_t value = field<uintptr_t, Memory>(item + offsets.item_value);
-    const uintptr_t type = value != 0 ? field<uintptr_t, Memory>(value + layout.object.type) : 0;
-    if (type != 0 && field<size_t, Memory>(type + layout.object.type_basic_size) > offsets.suppress_context)
-      return value;
-    item = field<uintptr_t, Memory>(item + offsets.item_previous);
-  }
-  return 0;
+uintptr_t handled_exception(const Runtime& runtime, uintptr_t thread) {
+  return Reader<Memory>(runtime).handled(thread);
 }
 
-template uintptr_t handled_exception<OwnMemory>(const Layout&, uintptr_t);
-template uintptr_t handled_exception<ForeignMemory>(const Layout&, uintptr_t);
-
-uintptr_t traceback_of(const Layout& layout, uintptr_t exception) {
-  return peek<uintptr_t>(exception + exception_layout(layout).traceback);
-}
-
+template <class Memory>
 std::vector<Raised> read_chain(const Runtime& runtime, uintptr_t exception) {
-  const Layout& layout = runtime.layout;
-  const ExceptionLayout offsets = exception_layout(layout);
-  std::vector<Raised> chain;
-  bool only_context = false;
-  while (chain.size() < kLongestChain && exception != 0 && is_failure(layout, type_of(layout, exception)) &&
-         std::ranges::count(chain, exception, &Raised::address) == 0) {
-    chain.push_back({exception, type_name(layout, type_of(layout, exception)), text_arguments(layout, exception),
-                     stack_of(runtime, exception), only_context});
-    const uintptr_t cause = field(exception + offsets.cause);
-    only_context = cause == 0 && field<uint8_t>(exception + offsets.suppress_context) == 0;
-    exception = only_context ? field(exception + offsets.context) : cause;
-  }
-  return chain;
+  return Reader<Memory>(runtime).chain(exception);
+}
+
+template uintptr_t handled_exception<OwnMemory>(const Runtime&, uintptr_t);
+template uintptr_t handled_exception<ForeignMemory>(const Runtime&, uintptr_t);
+template std::vector<Raised> read_chain<OwnMemory>(const Runtime&, uintptr_t);
+template std::vector<Raised> read_chain<ForeignMemory>(const Runtime&, uintptr_t);
+
+uintptr_t traceback_of(const Runtime& runtime, uintptr_t exception) {
+  return Reader<OwnMemory>(runtime).traceback(exception);
+}
+
+std::optional<Position> catcher_of(const Runtime& runtime, uintptr_t exception) {
+  return Reader<OwnMemory>(runtime).position(traceback_of(runtime, exception));
 }
 
 }  // namespace ncclguard::callsite::python

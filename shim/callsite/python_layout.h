@@ -99,12 +99,15 @@ struct ExceptionLayout {
   size_t context;
   size_t cause;
   size_t suppress_context;
+  size_t own_fields;  // those that a built-in subclass adds start here
   size_t entry_next;  // these four are a traceback's
   size_t entry_frame;
   size_t entry_instruction;
   size_t entry_line;
   size_t frame_data;  // from 3.11 on, leads from a frame object to what FrameLayout describes
   size_t tuple_items;
+  size_t type_str;
+  size_t type_flags;
   size_t type_base;
 };
 
@@ -121,17 +124,20 @@ constexpr ExceptionLayout exception_layout(const Layout& layout) {
           .context = traceback + 8,
           .cause = traceback + 16,
           .suppress_context = traceback + 24,
+          .own_fields = traceback + 32,
           .entry_next = head,
           .entry_frame = head + 8,
           .entry_instruction = head + 16,
           .entry_line = head + 20,
           .frame_data = from_3_11 ? head + 8 : kAbsent,
           .tuple_items = head + (layout.minor >= 14 ? 16 : 8),
+          .type_str = head + 120,
+          .type_flags = head + 152,
           .type_base = head + 240};
 }
 
-// A type's tp_init lies this far behind its ob_type, in every build.
-inline constexpr size_t kTypeToInit = 288;
+// A type's tp_init lies this many words behind its ob_type, in every build.
+inline constexpr size_t kTypeToInit = 36;
 
 // Frames with this owner or a higher one mark an entry into the interpreter, and run no Python code.
 inline constexpr uint8_t kFirstEntryOwner = 3;

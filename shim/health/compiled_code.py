@@ -25,7 +25,7 @@ class Node(NamedTuple):
 
 
 def listed_nodes(listing: str) -> dict[str, Node]:
-    nodes = {}
+    nodes: dict[str, Node] = {}
     origin = ""
     for line in listing.splitlines():
         if place := re.match(r"\s*#.*?File: (.+?):(\d+) in ([^\s,]+),", line):

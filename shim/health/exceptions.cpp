@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "callsite/other_threads.h"
+#include "health/clean_up.h"
 #include "health/compiled_code.h"
 #include "health/python_hooks.h"
 #include "incident/incident.h"
@@ -20,7 +21,8 @@ using format::IncidentKind;
 using format::Nanos;
 
 constexpr Nanos kQuiet = 2 * safe::kSecond;  // for this long without work, a suspect is worth a record
-constexpr Nanos kPrintToExit = 60 * safe::kSecond;
+constexpr Nanos kPrintToExit = safe::kSecond;
+constexpr Nanos kLongestCleanUp = 60 * safe::kSecond;
 constexpr size_t kLongestText = 2000;
 constexpr int kMostQuietRecords = 256;  // a server may log errors for weeks, and launches need the room
 
@@ -30,6 +32,7 @@ struct Suspect {
   Nanos time = 0;
   uint64_t work = 0;
   bool was_printed = false;
+  bool ended_the_work = false;  // it was caught outside the code that last gave the GPU work
   Exception* record = nullptr;
 };
 
@@ -50,6 +53,7 @@ uint64_t work_now() {
 }
 
 bool has(uint32_t flag) { return g_suspect != nullptr && (g_suspect->flags & flag) != 0; }
+Nanos age() { return g_suspect != nullptr ? safe::now() - g_suspect->time : 0; }
 
 void set_flags(uint32_t add, uint32_t remove = 0) {
   g_suspect->flags = (g_suspect->flags | add) & ~remove;
@@ -57,8 +61,10 @@ void set_flags(uint32_t add, uint32_t remove = 0) {
 }
 
 void write_record() {
+  const bool is_fatal = has(format::kFatal);
   if (g_suspect->record != nullptr) return;
-  const auto keep = has(format::kFatal) ? journal::store_text : journal::intern;
+  if (!is_fatal && (g_quiet_records++ >= kMostQuietRecords || !callsite::has_spare_room())) return;
+  const auto keep = is_fatal ? journal::store_text : journal::intern;
   Exception record{};
   for (auto raised = g_suspect->chain.rbegin(); raised != g_suspect->chain.rend(); ++raised) {
     const bool is_first = &*raised == &g_suspect->chain.front();
@@ -99,11 +105,12 @@ void acquit() {
   incident::mark_recovered(IncidentKind::kException);
 }
 
-void suspect(std::vector<python::Raised> chain, uint32_t flags, Nanos time) {
-  if (chain.empty()) return;
-  auto* fresh = new Suspect{std::move(chain), flags, time, work_now(), flags != format::kBeingHandled};
+void suspect(Suspect fresh) {
+  if (fresh.chain.empty()) return;
+  fresh.work = work_now();
+  auto* kept = new Suspect(std::move(fresh));
   drop_suspect();
-  g_suspect = fresh;
+  g_suspect = kept;
 }
 
 bool is_suspect(uintptr_t exception) { return g_suspect != nullptr && g_suspect->chain.front().address == exception; }
@@ -112,51 +119,89 @@ void forget_if_outlived() {
   if (g_suspect != nullptr && !has(format::kUncaught) && format::went_on(g_suspect->work, work_now())) acquit();
 }
 
+// Outermost first.
+std::vector<python::Position> positions_of(format::Site site) {
+  std::vector<python::Position> stack;
+  incident::visit_frames(site, [&](const format::Frame& frame) {
+    stack.push_back({std::string(journal::text(frame.file)), std::string(journal::text(frame.function)),
+                     static_cast<uint32_t>(frame.position)});
+    return true;
+  });
+  std::ranges::reverse(stack);
+  return stack;
+}
+
+bool ended_the_work(const python::Raised& raised) {
+  const format::Site site = safe::racy([] {
+    const auto* launch = incident::newest_where<format::Launch>([](const format::Launch& it) { return it.site != 0; });
+    return launch != nullptr ? launch->site : 0;
+  });
+  return !raised.stack.empty() && std::ranges::count(positions_of(site), raised.stack.front()) != 0;
+}
+
 // A program may do all its work inside an `except` block, so only one without work counts.
 void look_at_main_thread(Nanos least_age) {
   const python::Thread main = callsite::python_main_thread();
-  if (main.state == 0 || has(format::kUncaught | format::kLedToExit)) return;
+  if (main.state == 0 || has(format::kUncaught)) return;
   const python::Runtime& runtime = *python::g_runtime;
-  const uintptr_t exception = python::handled_exception<python::ForeignMemory>(runtime.layout, main.state);
+  const uintptr_t exception = python::handled_exception<python::ForeignMemory>(runtime, main.state);
   if (exception != g_handled.exception) g_handled = {exception, safe::now(), work_now()};
+  if (has(format::kLedToExit)) return;
   if (has(format::kBeingHandled) && !is_suspect(exception)) {
-    set_flags(0, format::kBeingHandled);
+    set_flags(0, format::kBeingHandled | format::kPropagating);
     if (!g_suspect->was_printed) acquit();
   }
   if (exception == 0 || safe::now() - g_handled.time < least_age || format::went_on(g_handled.work, work_now())) return;
-  if (is_suspect(exception)) return set_flags(format::kBeingHandled);
-  suspect(python::read_chain(runtime, exception), format::kBeingHandled, g_handled.time);
+  if (!is_suspect(exception))
+    suspect({.chain = python::read_chain<python::ForeignMemory>(runtime, exception), .time = g_handled.time});
+  if (!is_suspect(exception) || has(format::kBeingHandled)) return;
+  const bool propagates = is_clean_up_for(g_suspect->chain.front(), positions_of(callsite::main_thread_site()));
+  set_flags(format::kBeingHandled | (propagates ? format::kPropagating : 0));
 }
 
-bool is_tearing_down() {
+// The main thread destroys its communicators, or has left the program and waits for threads or exit handlers.
+bool is_ending() {
   const format::Thread* main = incident::find_by(&format::Thread::tid, journal::process().pid);
   const std::string_view call = journal::text(main != nullptr ? safe::load(main->call) : 0);
-  bool found = call == "ncclCommDestroy" || call == "ncclCommFinalize" || call == "MPI_Finalize";
-  incident::visit_frames(callsite::main_thread_site(), [&](const format::Frame& frame) {
-    found = found || journal::text(frame.function) == "destroy_process_group";
-    return !found;
-  });
-  return found;
+  const std::vector<python::Position> stack = positions_of(callsite::main_thread_site());
+  const auto is_in = [&](std::string_view name) {
+    return std::ranges::count(stack, name, &python::Position::function) != 0;
+  };
+  return call == "ncclCommDestroy" || call == "ncclCommFinalize" || is_in("destroy_process_group") ||
+         !is_in("<module>") || is_in("_exit_function");
+}
+
+// A program prints many exceptions that it can do without, such as that of an optional import.
+bool may_end_the_program() {
+  if (has(format::kFatal | format::kLedToExit | format::kPropagating)) return true;
+  if (g_suspect->ended_the_work) return age() < kLongestCleanUp;
+  const std::string& type = g_suspect->chain.front().type;
+  return age() < kPrintToExit && type != "ImportError" && type != "ModuleNotFoundError";
 }
 
 void on_tick() {
   forget_if_outlived();
   look_at_main_thread(kQuiet);
-  const Nanos age = g_suspect != nullptr ? safe::now() - g_suspect->time : 0;
-  if (age < kQuiet || has(format::kFatal)) return;
-  const bool hangs = has(format::kBeingHandled) && age >= options::get().stall_ns;
-  if (hangs || has(format::kLedToExit) || (age < kPrintToExit && is_tearing_down())) return convict();
-  if (g_suspect->record == nullptr && callsite::has_spare_room() && g_quiet_records++ < kMostQuietRecords)
-    write_record();
+  if (age() < kQuiet || has(format::kFatal)) return;
+  if (may_end_the_program() && is_ending()) return convict();
+  if (has(format::kLedToExit) && g_handled.exception == 0) return acquit();  // its SystemExit was caught
+  if (has(format::kPropagating | format::kLedToExit) && age() >= options::get().stall_ns) return convict();
+  write_record();
+}
+
+// The job's log may be all that is left of a clean-up that hung until the job was cancelled.
+void on_termination() {
+  if (has(format::kPropagating) && age() >= 2 * kQuiet) convict();
 }
 
 void on_exit() {
   forget_if_outlived();
   look_at_main_thread(0);  // Python still runs only if the program called os._exit
-  if (g_suspect == nullptr || has(format::kUncaught)) return;
-  const bool is_recent =
-      has(format::kFatal | format::kLedToExit | format::kBeingHandled) || safe::now() - g_suspect->time < kPrintToExit;
-  if (!is_recent) return acquit();
+  if (g_suspect == nullptr) return;
+  // Only with its end does the record show whether the process ended over a signal.
+  if (safe::load(journal::process().signaled) != 0) incident::revise_state_record();
+  if (has(format::kUncaught)) return;
+  if (!has(format::kBeingHandled) && !may_end_the_program()) return acquit();
   if (safe::load(journal::process().status) != 0) return convict();
   // It still says why a rank left early.
   set_flags(0, format::kFatal);
@@ -178,19 +223,29 @@ void map_after_fault(const format::Incident& incident) {
 
 void watch_exceptions() {
   incident::on_tick(locked<on_tick>);
+  incident::on_termination(locked<on_termination>);
   incident::on_exit(locked<on_exit>);
   incident::before_report(map_after_fault);
 }
 
 void note_exception(std::vector<python::Raised> chain, uint32_t flags) {
+  const bool is_serious = ended_the_work(chain.front());
   const std::lock_guard lock(g_mutex);
   forget_if_outlived();
-  // What goes wrong in the clean-up is not why the process ends.
-  if (has(format::kUncaught) || (flags == 0 && has(format::kLedToExit | format::kFatal))) return;
+  // What goes wrong in the clean-up, or beside it, is not why the process ends.
+  const bool ends = (flags & (format::kUncaught | format::kLedToExit)) != 0;
+  const bool has_a_better = g_suspect != nullptr && may_end_the_program() &&
+                            (has(format::kLedToExit | format::kFatal) ||
+                             (!is_serious && (g_suspect->ended_the_work || !safe::is_main_thread())));
+  if (has(format::kUncaught) || (!ends && has_a_better)) return;
   const bool is_known = is_suspect(chain.front().address) && has(format::kBeingHandled);
-  suspect(std::move(chain), flags, is_known ? g_suspect->time : safe::now());
+  suspect({.chain = std::move(chain),
+           .flags = flags,
+           .time = is_known ? g_suspect->time : safe::now(),
+           .was_printed = true,
+           .ended_the_work = is_serious});
   if (flags == format::kUncaught) convict();
-  if (flags == format::kLedToExit) write_record();
+  if (flags != 0) write_record();
 }
 
 }  // namespace ncclguard::health

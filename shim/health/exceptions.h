@@ -13,7 +13,7 @@ namespace ncclguard::health {
 // Call it once, after arming.
 void watch_exceptions();
 
-// `flags` is format::kUncaught, format::kLedToExit, or 0 for one that was printed.
+// `flags` is format::kUncaught, format::kLedToExit, format::kEndedThread, or 0 for one that was printed.
 void note_exception(std::vector<callsite::python::Raised> chain, uint32_t flags);
 
 }  // namespace ncclguard::health

@@ -18,10 +18,11 @@ bool bind_all(PythonApi& api, void* library) {
   return bind(api.is_initialized, library, "Py_IsInitialized") &&
          bind(api.add_pending_call, library, "Py_AddPendingCall") &&
          bind(api.add_audit_hook, library, "PySys_AddAuditHook") && bind(api.str, library, "PyObject_Str") &&
-         bind(api.is_true, library, "PyObject_IsTrue") && bind(api.release, library, "Py_DecRef") &&
-         bind(api.tuple_size, library, "PyTuple_Size") && bind(api.tuple_item, library, "PyTuple_GetItem") &&
-         bind(api.sys_attribute, library, "PySys_GetObject") && bind(api.new_dict, library, "PyDict_New") &&
-         bind(api.run_string, library, "PyRun_StringFlags") && bind(api.error_occurred, library, "PyErr_Occurred") &&
+         bind(api.from_long, library, "PyLong_FromLong") && bind(api.none, library, "_Py_NoneStruct") &&
+         bind(api.release, library, "Py_DecRef") && bind(api.tuple_size, library, "PyTuple_Size") &&
+         bind(api.tuple_item, library, "PyTuple_GetItem") && bind(api.sys_attribute, library, "PySys_GetObject") &&
+         bind(api.new_dict, library, "PyDict_New") && bind(api.run_string, library, "PyRun_StringFlags") &&
+         bind(api.error_occurred, library, "PyErr_Occurred") &&
          bind(api.error_matches, library, "PyErr_ExceptionMatches") && bind(api.clear_error, library, "PyErr_Clear") &&
          bind(api.exception_type, library, "PyExc_Exception") &&
          bind(api.system_exit_type, library, "PyExc_SystemExit") && bind(api.type_type, library, "PyType_Type");

@@ -13,7 +13,7 @@ struct PythonApi {
   int (*add_pending_call)(int (*)(void*), void*);
   int (*add_audit_hook)(AuditHook, void*);
   Object (*str)(Object);
-  int (*is_true)(Object);
+  Object (*from_long)(long);
   void (*release)(Object);
   long (*tuple_size)(Object);
   Object (*tuple_item)(Object, long);
@@ -25,6 +25,7 @@ struct PythonApi {
   void (*clear_error)();
   Object* exception_type;
   Object* system_exit_type;
+  Object none;
   Object type_type;
 
   // Clears the error of a call that the shim made. Returns false, and leaves it, if a signal's handler ran within that

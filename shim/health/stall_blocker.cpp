@@ -132,7 +132,7 @@ std::optional<Blocker> find_blocker(Nanos cutoff) {
   if (!blocker) blocker = unlaunched_collective(cutoff);
   if (!blocker) blocker = stuck_call(cutoff, "nccl");
   if (blocker || !standstill) return blocker;
-  return stuck != nullptr ? stream_blocker(*stuck, nullptr) : stuck_call(cutoff, "cu");
+  return stuck != nullptr ? stream_blocker(*stuck, nullptr) : stuck_call(cutoff, "");
 }
 
 bool has_moved(const Blocker& blocker, Nanos found) {

@@ -4,10 +4,9 @@
 
 #include <algorithm>
 
-#include "callsite/forks.h"
 #include "callsite/frame_table.h"
+#include "health/peer_waits.h"
 #include "incident/lookup.h"
-#include "incident/objects.h"
 #include "journal/journal.h"
 #include "options/masking.h"
 #include "safe/system.h"
@@ -27,38 +26,10 @@ const format::Thread* current_call(uint32_t tid) {
   return thread != nullptr && safe::load(thread->call) != 0 ? thread : nullptr;
 }
 
-// The list of objects stands still within dl_iterate_phdr.
-std::optional<incident::LoadedObject> object_holding(uintptr_t address) {
-  using Search = std::pair<uintptr_t, std::optional<incident::LoadedObject>>;
-  Search search{address, std::nullopt};
-  const auto look = [](dl_phdr_info*, size_t, void* data) {
-    auto& [wanted, found] = *static_cast<Search*>(data);
-    found = incident::LoadedObject::holding(wanted);
-    return 1;
-  };
-  if (const callsite::BetweenForks between_forks(callsite::BetweenForks::IfForking::kGiveUp); between_forks)
-    dl_iterate_phdr(look, &search);
-  return search.second;
-}
-
-// A program may call the store or wait for Gloo's work straight from its own line.
-bool is_in_c10d(format::Site native) {
-  bool found = false;
-  incident::visit_frames(native, [&](const format::Frame& frame) {
-    const format::Module* module = incident::module_of(frame);
-    if (module == nullptr || !journal::text(module->path).ends_with("/libtorch_cpu.so")) return true;
-    const std::optional<incident::LoadedObject> library = object_holding(frame.position - 1);
-    const auto is_c10d = [](std::string_view name) { return name.starts_with("_ZN4c10d"); };
-    found = library && !library->exported_function(frame.position - 1, is_c10d).empty();
-    return !found;
-  });
-  return found;
-}
-
 ThreadStack* newest_record() { return journal::find<ThreadStack>(safe::load(journal::section<ThreadStack>().claimed)); }
 
 ThreadStack to_record(const callsite::ThreadView& view, format::Nanos time, format::Nanos quiet_since) {
-  // A thread that spins inside CUDA, NCCL or MPI cannot be unwound from outside, but its hook has left its site.
+  // A thread that spins inside CUDA or NCCL cannot be unwound from outside, but its hook has left its site.
   const format::Thread* call = current_call(view.tid);
   const format::Site in_call = call != nullptr ? safe::load(call->site) : 0;
   ThreadStack record{
@@ -66,8 +37,11 @@ ThreadStack to_record(const callsite::ThreadView& view, format::Nanos time, form
   options::mask_thread_name(view.name, record.name);
   if (view.tid != static_cast<uint32_t>(getpid())) return record;
 
-  const bool waits_for_peers = call != nullptr ? journal::text(safe::load(call->call)).starts_with("MPI_")
-                                               : incident::is_in_peer_call(view.site) || is_in_c10d(view.beneath);
+  const format::Site native = view.beneath != 0 || view.wait == "running" ? view.beneath : view.site;
+  const std::string in_mpi = call == nullptr && !view.wait.empty() ? mpi_call(native) : "";
+  if (!in_mpi.empty()) record.wait = journal::intern("in " + in_mpi);
+  const bool waits_for_peers =
+      call == nullptr && (!in_mpi.empty() || incident::is_in_peer_call(view.site) || is_in_c10d(view.beneath));
   record.flags = format::kMainThread | (waits_for_peers ? format::kWaitsForPeers : 0);
   const ThreadStack* before = newest_record();
   const bool stood_there = before != nullptr && before->site == record.site && before->time > quiet_since;

@@ -8,7 +8,7 @@ namespace {
 using callsite::python::Position;
 using callsite::python::Raised;
 
-constexpr std::string_view kHeading = "Traceback (most recent call last):\n";
+constexpr std::string_view kHeading = "Traceback (most recent call last):";
 constexpr size_t kNowhere = std::string_view::npos;
 
 // `  File "PATH", line N, in FUNCTION`
@@ -29,7 +29,7 @@ std::vector<Position> take_frames(std::string& message) {
   const size_t heading = message.rfind(kHeading);
   if (heading == kNowhere) return {};
   std::vector<Position> frames;
-  std::string_view rest = std::string_view(message).substr(heading + kHeading.size());
+  std::string_view rest = std::string_view(message).substr(message.find('\n', heading) + 1);
   for (size_t end = 0; rest.starts_with(' ') && (end = rest.find('\n')) != kNowhere; rest.remove_prefix(end + 1)) {
     if (std::optional<Position> frame = parse_frame(rest.substr(0, end))) frames.push_back(std::move(*frame));
   }

@@ -1,6 +1,7 @@
 #include "progress/cuda_errors.h"
 
 #include <mutex>
+#include <optional>
 
 #include "callsite/callsite.h"
 #include "incident/incident.h"

@@ -29,7 +29,6 @@ size_t g_length = 0;
 
 // The assert begins "FILE:LINE:". The file of a generated kernel is on this node alone, so it is read now.
 format::Text triton_kernel_of(std::string_view assertion) {
-  constexpr size_t kLargestSource = 1 << 20;
   constexpr std::string_view kEnding = ".py:";
   const size_t end = assertion.substr(0, assertion.find(": ")).find(kEnding);
   if (end == std::string_view::npos) return 0;

@@ -28,7 +28,7 @@ def test_each_way_to_end(run, version):
         assert without_own_lines(job.stderr) == plain.stderr.splitlines()
         report = job.report()
         expect_the_exception(report)
-        assert report.verdict["causes"] == [{"type": "KeyError", "message": "größe"}]
+        assert report.verdict["causes"] == [{"type": "KeyError", "message": "'größe'"}]
         signatures.add(report.verdict["signature"])
     assert len(signatures) == 1
 

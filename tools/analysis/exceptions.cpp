@@ -29,6 +29,13 @@ const Exception* cause_of(const Process& process, const Exception& exception) {
   return found != process.exceptions.end() && found->seq < exception.seq ? &*found : nullptr;
 }
 
+bool is_a_mistake(std::string_view type) {
+  constexpr std::string_view kMistakes[] = {
+      "AssertionError", "AttributeError",      "IndexError", "KeyError",          "NameError",
+      "TypeError",      "NotImplementedError", "ValueError", "UnboundLocalError", "ZeroDivisionError"};
+  return ranges::count(kMistakes, type) != 0;
+}
+
 std::string words_of(const Process& process, const Exception& exception) {
   std::string words;
   for (const Exception* it = &exception; it != nullptr && !has(*it, format::kOnlyContext); it = cause_of(process, *it))
@@ -37,6 +44,7 @@ std::string words_of(const Process& process, const Exception& exception) {
 }
 
 Echo echo_of(const Job& job, const Process& process, const Exception& exception) {
+  constexpr Nanos kShortestTimeOut = 2 * kSecond;
   const auto came_before = [&](Nanos time) { return time != 0 && time <= exception.time; };
   const std::string words = words_of(process, exception);
   const auto is_passed_on = [&](const Incident& it) {
@@ -48,14 +56,21 @@ Echo echo_of(const Job& job, const Process& process, const Exception& exception)
       came_before(process.self.asked_to_end) || came_before(heeded_notice(process).time)) {
     return Echo::kReported;
   }
-  const bool is_to_peers = has(exception, format::kFromPeerCall) || mentions(words, vendor::kAboutPeers);
-  // PyTorch's advice on a lost connection speaks of time-outs too.
-  if (is_to_peers && mentions(words, vendor::kLostConnection)) return Echo::kLostPeer;
-  const bool was_waiting =
-      job.waits().is_waiting(process) || (process.main_thread && has(*process.main_thread, format::kWaitsForPeers) &&
-                                          process.main_thread->site == exception.site);
-  if ((is_to_peers || was_waiting) && mentions(words, vendor::kTimedOut)) return Echo::kTimeOut;
-  return mentions(words, vendor::kGivingUp) ? Echo::kLostPeer : Echo::kNone;
+  // A program's own watchdog may raise it, for a wait that the shim saw.
+  const Wait* wait = job.waits().oldest(process);
+  const bool was_waiting = (wait != nullptr && wait->party(process).since() + kShortestTimeOut <= exception.time) ||
+                           (process.main_thread && has(*process.main_thread, format::kWaitsForPeers) &&
+                            process.main_thread->site == exception.site);
+  // The program may have raised an exception of its own in answer.
+  for (const Exception* it = &exception; it != nullptr; it = cause_of(process, *it)) {
+    const std::string own = fmt::format("{}: {}", process.text(it->type), process.text(it->message));
+    const bool is_to_peers = has(*it, format::kFromPeerCall) || mentions(own, vendor::kAboutPeers);
+    // PyTorch's advice on a lost connection speaks of time-outs too.
+    if (is_to_peers && mentions(own, vendor::kLostConnection)) return Echo::kLostPeer;
+    if ((is_to_peers || was_waiting) && mentions(own, vendor::kTimedOut)) return Echo::kTimeOut;
+    if (mentions(own, vendor::kGivingUp)) return Echo::kLostPeer;
+  }
+  return Echo::kNone;
 }
 
 std::string exception_key(const Process& process, const Exception& exception) {

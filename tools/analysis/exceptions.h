@@ -12,6 +12,9 @@ const format::Exception* fatal_exception(const Process& process);
 // The exception that led to this one, or null.
 const format::Exception* cause_of(const Process& process, const format::Exception& exception);
 
+// Whether the type shows a mistake in the code. Any other may come from a full disk, a server or the data.
+bool is_a_mistake(std::string_view type);
+
 // "Type: text" of the exception, and of those that it was raised from on purpose.
 std::string words_of(const Process& process, const format::Exception& exception);
 

@@ -76,7 +76,7 @@ void look_behind(const Job& job, const Exception& exception, HostFailure& failur
   const std::string words = words_of(process, exception);
   const auto explains = [&](const auto& error, const auto& topic) {
     const bool is_just_before = error.time <= exception.time && exception.time - error.time < format::kErrorToEnd;
-    return is_just_before && mentions(words, topic);
+    return is_just_before && mentions(words, topic) && !is_a_mistake(process.text(exception.type));
   };
   const int code = mentions(words, kAboutCuda) ? code_in(words) : 0;
   // The runtime calls a launch's invalid value an invalid configuration.
@@ -131,31 +131,19 @@ std::optional<HostFailure> without_exception(const Job& job, const Process& proc
 }
 
 struct Hang {
-  bool some_wait = false;
   bool is_on = false;
   bool all_wait = true;
-  std::map<std::string_view, size_t> handled;  // how many ranks are handling each type
 };
 
-bool is_handling(const Exception* exception) { return exception != nullptr && has(*exception, format::kBeingHandled); }
-
 Hang hang_of(const Job& job) {
-  Hang hang{first_stuck(job) != nullptr};
-  hang.is_on = hang.some_wait || (job.pause().was_cancelled && job.pause().is_unusual);
-  for (const Process* process : job.attempt.processes) {
-    hang.all_wait = hang.all_wait && is_waiting(job, *process);
-    if (const Exception* last = last_exception(*process); is_handling(last)) ++hang.handled[process->text(last->type)];
-  }
-  return hang;
+  return {first_stuck(job) != nullptr || (job.pause().was_cancelled && job.pause().is_unusual),
+          ranges::all_of(job.attempt.processes, [&](const Process* it) { return is_waiting(job, *it); })};
 }
 
-// An `except` block may do slow work of its own, on one rank or on all, and a loop may end by StopIteration.
+// A clean-up that waits for a rank which is stuck elsewhere is a victim like any other.
 bool hangs_over(const Job& job, const Hang& hang, const Process& process, const Exception& exception) {
-  const std::string_view type = process.text(exception.type);
-  if (!hang.is_on || !is_handling(&exception) || type == "StopIteration") return false;
-  if (is_waiting(job, process)) return hang.all_wait;
-  const bool is_shared_with_waiters = hang.handled.at(type) == job.attempt.processes.size() && hang.some_wait;
-  return !is_shared_with_waiters && process.main_thread && process.text(process.main_thread->wait) != "running";
+  return hang.is_on && has(exception, format::kPropagating | format::kLedToExit) &&
+         (hang.all_wait || !is_waiting(job, process));
 }
 
 }  // namespace
@@ -191,7 +179,7 @@ bool is_clean_up(const Job& job, const std::vector<Side>& sides, uint64_t number
     return ranges::any_of(sides, [&](const Side& side) {
       const auto own = ranges::find(side, failure.process, &Member::process);
       const Collective* call = own != side.end() && own->comm->collectives == number ? numbered(*own, number) : nullptr;
-      return call != nullptr && (is_handling(failure.exception) || !failure.process->finished(*call));
+      return call != nullptr && (has(*failure.exception, format::kBeingHandled) || !failure.process->finished(*call));
     });
   });
 }

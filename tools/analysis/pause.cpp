@@ -41,8 +41,9 @@ bool was_cancelled(const Job& job) {
 // As it does at every checkpoint or evaluation.
 bool paused_so_before(const Process& process, Nanos idle) {
   const std::vector<Collective>& calls = process.collectives;
-  for (size_t index = 1; index + 1 < calls.size(); ++index) {
-    if (calls[index].site == calls.back().site && before(calls[index + 1].time, calls[index].time) > idle / 2)
+  constexpr size_t kWarmUp = 3;
+  for (size_t index = kWarmUp; index + 1 < calls.size(); ++index) {
+    if (calls[index].site == calls.back().site && before(calls[index + 1].time, calls[index].time) > idle / 4 * 3)
       return true;
   }
   return false;
@@ -54,8 +55,8 @@ const format::ThreadStack* last_stack(const Process& process) {
 }
 
 bool may_await_work(const Process& process) {
-  if (const format::Thread* thread = thread_in_call(process))
-    return mentions(process.text(thread->call), vendor::kCallsThatAwaitWork);
+  const std::string_view wait = process.text(process.main_thread ? process.main_thread->wait : 0);
+  if (wait.starts_with("in MPI")) return wait == "in MPI" || mentions(wait, vendor::kCallsThatAwaitWork);
   return ranges::any_of(process.stack(standing_site(process)), [&](const format::Frame& frame) {
     return vendor::calls_peers(process.text(frame.file)) &&
            mentions(process.text(frame.function), vendor::kCallsThatAwaitWork);
@@ -88,8 +89,15 @@ Pause find_pause(const Job& job) {
       pause.idle = std::min(pause.idle, before(stop_time(*process), last_progress(*process)));
   }
   if (pause.idle == ~Nanos{0}) return {};
+  for (const Process* process : all) {
+    const format::ThreadStack* stack = last_stack(*process);
+    if (stack != nullptr && !has(*stack, format::kWaitsForPeers))
+      pause.first_standstill = std::min(pause.first_standstill, job.clocks.at(*process, stack->since));
+  }
+  const bool may_serve =
+      ranges::all_of(job.waits().all, [](const Wait& it) { return may_await_work(it, *it.waiters.front().process); });
   const auto is_resting = [&](const Process* process) {
-    return paused_so_before(*process, pause.idle) || stands_in(*process, vendor::kServerLoops);
+    return paused_so_before(*process, pause.idle) || (may_serve && stands_in(*process, vendor::kServerLoops));
   };
   std::vector<const Process*> examined;
   for (const bool waiting : {false, true}) {
@@ -140,7 +148,10 @@ bool waits_on_host(const Job& job, const Process& process) {
   if (stack == nullptr || stack->time < last_progress(process) ||
       before(process.last_seen(), stack->time) > kSnapshotAge)
     return false;
-  if (process.records_the_host()) return end_of(process) != End::kFailed && has(*stack, format::kWaitsForPeers);
+  // A rank that then failed may have got through that wait, unless another has stood still all along.
+  const bool may_have_left =
+      end_of(process) == End::kFailed && job.pause().first_standstill > job.clocks.at(process, stack->time + kSecond);
+  if (process.records_the_host()) return !may_have_left && has(*stack, format::kWaitsForPeers);
   return job.attempt.processes.size() <= kMaxSuspects && is_in_peer_call(process, stack);
 }
 
@@ -154,9 +165,9 @@ Nanos overdue_time(const Job& job, const Process& process) {
   if (end_of(process) == End::kFailed) return process.self.ended;
 
   const format::Thread* teardown = thread_in_teardown(process);
-  if (teardown == nullptr && !process.main_thread) return 0;
-  const Nanos since =
-      std::max(last_progress(process), teardown != nullptr ? teardown->entered : process.main_thread->since);
+  const Nanos entered =
+      teardown != nullptr ? teardown->entered : process.main_thread.value_or(format::ThreadStack{}).since;
+  const Nanos since = std::max(last_progress(process), entered);
   const Nanos stall = process.records_the_host() ? process.self.stall_ms * (kSecond / 1000) : kDefaultStall;
   // One snapshot shows only where a thread happened to be.
   const bool is_long = process.live ? pause.idle >= stall && before(process.last_seen(), since) >= stall / 2 &&

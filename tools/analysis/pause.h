@@ -14,6 +14,7 @@ struct Pause {
   Nanos idle = 0;              // since any of its GPUs finished work, until it was cancelled or last seen
   bool was_cancelled = false;  // it was ended from outside, and no rank had failed before
   bool is_unusual = false;     // it is long, the job had not paused so before, and no server waits for requests
+  WallTime first_standstill = INT64_MAX;  // since when some rank has stood at one line, waiting for no other
 };
 Pause find_pause(const Job& job);
 

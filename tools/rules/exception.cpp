@@ -4,12 +4,8 @@
 namespace ncclguard::diagnosis {
 namespace {
 
-// Any other type may come from a full disk, a server or the data.
 Action action_for(std::string_view type) {
-  constexpr std::string_view kMistakes[] = {
-      "AssertionError", "AttributeError",      "IndexError", "KeyError",          "NameError",
-      "TypeError",      "NotImplementedError", "ValueError", "UnboundLocalError", "ZeroDivisionError"};
-  if (ranges::count(kMistakes, type) != 0) return Action::kFixCode;
+  if (is_a_mistake(type)) return Action::kFixCode;
   return type == "ImportError" || type == "ModuleNotFoundError" ? Action::kFixConfig : Action::kInvestigate;
 }
 
@@ -19,6 +15,9 @@ std::vector<PythonException> find_exceptions(const Job& job) {
   return ended_on_host<PythonException>(job, HostCause::kException, [](const HostFailure& failure, Finding& found) {
     found.action = action_for(failure.process->text(failure.exception->type));
     found.identity = exception_key(*failure.process, *failure.exception);
+    const format::Exception* cause = cause_of(*failure.process, *failure.exception);
+    if (cause != nullptr && !has(*cause, format::kOnlyContext))
+      found.identity += " from " + exception_key(*failure.process, *cause);
   });
 }
 

@@ -1,4 +1,6 @@
 // The rank whose input first held the NaN that stayed. Loss scaling makes NaNs that pass, and those are no finding.
+#include <regex>
+
 #include "rules/rules.h"
 
 namespace ncclguard::diagnosis {
@@ -44,8 +46,12 @@ NonfiniteInput onset_of(const Process& process, bool any_counts) {
       const bool is_metric = std::get<2>(key) <= kLargestScalars && large_finite;
       if (!is_metric && (count > 1 || later_finite.contains(key))) steps = steps == 0 ? count : std::min(steps, count);
     }
+    // With gradient accumulation one overflow lasts for several reductions.
+    const bool overflowed_before = std::any_of(process.collectives.data(), earliest, [](const Collective& it) {
+      return has(it, format::kInputHasNan) && it.count > kLargestScalars;
+    });
     const bool was_finite = ranges::any_of(repeats, [&](const auto& it) { return later_finite.contains(it.first); });
-    if (steps <= (was_finite ? kLongestOverflow : kLongestFirstOverflow)) return {};
+    if (steps <= (was_finite && !overflowed_before ? kLongestOverflow : kLongestFirstOverflow)) return {};
   }
   const bool before_the_records = !finite_before && process.collectives.front().seq > 1;
   if (before_the_records && process.first_nan) return {{}, &process, &*process.first_nan, false};
@@ -53,9 +59,10 @@ NonfiniteInput onset_of(const Process& process, bool any_counts) {
 }
 
 bool raised_over_nan(const Process* process) {
-  constexpr std::string_view kWords[] = {"NaN", "NAN", " nan", "nan ", "=nan", "(nan", "finite"};
+  static const std::regex about_nan(R"(\b(nans?|isnan|(is|non-?|not )finite)\b)", std::regex::icase);
   const format::Exception* exception = fatal_exception(*process);
-  return exception != nullptr && mentions(process->text(exception->message), kWords);
+  const std::string_view message = process->text(exception != nullptr ? exception->message : 0);
+  return std::regex_search(message.begin(), message.end(), about_nan);
 }
 
 }  // namespace

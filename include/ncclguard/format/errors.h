@@ -22,6 +22,8 @@ inline constexpr uint32_t kLedToExit = 16;      // its handler asked for an exit
 inline constexpr uint32_t kBeingHandled = 32;   // the main thread stands in an `except` or `finally` block for it
 inline constexpr uint32_t kOutlived = 64;       // the program went on
 inline constexpr uint32_t kFromPeerCall = 128;  // it was raised in torch.distributed or its like
+inline constexpr uint32_t kPropagating = 256;   // the block that handles it will pass it on or exit
+inline constexpr uint32_t kEndedThread = 512;
 
 // A Python exception after which the process gave its GPUs no more work. Its causes are appended before it.
 struct Exception {

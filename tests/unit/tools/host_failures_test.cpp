@@ -136,6 +136,7 @@ TEST(HostWait, OfALiveJobIsNoStallBeforeTheLimit) {
 
 TEST(Pause, LikeAnEarlierOneIsStillAPreemption) {
   JobBuilder job = warm_job();
+  job.step();
   job.pass(30 * kSecond);
   job.step();
   job.step();

@@ -42,7 +42,6 @@ void add_errors(const Process& process, std::vector<FaultContext>& faults) {
 
 // A file that was changed after the fault says nothing about the code that ran.
 void find_python_function(const FaultContext& fault, Assertion& assertion) {
-  constexpr uint64_t kLargestSource = 16 << 20;
   if (!assertion.file.starts_with('/') || !assertion.file.ends_with(".py")) return;
   const symbols::File file(assertion.file);
   if (!file || file.size() > kLargestSource || file.modified() > fault.process->wall(fault.time)) return;

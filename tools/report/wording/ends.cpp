@@ -66,7 +66,7 @@ void describe(const Job& job, const DeadRank& found, Description& out) {
   const char* who = found.where.size() == 1 ? "it" : "each";
   out.summary = fmt::format("{} {}{}, ahead of the other ranks", who, end_phrase(process), before);
   if (found.first.how == End::kFinished) {
-    out.summary = fmt::format("{} left early, with status 0,{}", who, before);
+    out.summary = fmt::format("{} left early, with status 0{}{}", who, before.empty() ? "" : ",", before);
     out.next = "give every rank the same number of steps: look for uneven data, or a batch that was skipped";
   } else if (found.first.how == End::kFailed) {
     out.next = "read that rank's own output: its error is the first, and the others' follow from it";

@@ -145,7 +145,11 @@ void note_call(const Job& job, const Process& process, const format::CudaError& 
 
 void note_last_exception(const Job& job, const Process& process, Description& out) {
   const Exception* last = last_exception(process);
-  if (last == nullptr) return;
+  const auto ended_a_thread = std::find_if(process.exceptions.rbegin(), process.exceptions.rend(),
+                                           [](const Exception& it) { return has(it, format::kEndedThread); });
+  if (ended_a_thread != process.exceptions.rend())
+    out.line("exception", "one of its threads had died of " + with_place(job, process, *ended_a_thread));
+  if (last == nullptr || has(*last, format::kEndedThread)) return;
   out.line("exception", fmt::format("{} {}", has(*last, format::kBeingHandled) ? "it was handling" : "it had met",
                                     with_place(job, process, *last)));
 }

@@ -40,7 +40,9 @@ void note_pause(const Job& job, Description& out) {
     if (idle >= kLongPause) out.line("inside", inside_line(job, *stand.process, standing_site(*stand.process)));
   }
   if (stands.size() > kMostPlaces || all.size() > kMostExamined) out.line("", "`ncclguard dump` shows the other ranks");
-  if (!stands.empty() && idle >= kLongPause) note_last_exception(job, *stands.front().process, out);
+  const auto raised = ranges::find_if(all, [](const Process* it) { return fatal_exception(*it) != nullptr; });
+  if (raised != all.end() || idle >= kLongPause)
+    note_last_exception(job, raised != all.end() ? **raised : *all.front(), out);
 }
 
 }  // namespace ncclguard::report
