@@ -171,6 +171,12 @@ bool is_ending() {
          !is_in("<module>") || is_in("_exit_function");
 }
 
+// If not, and it is not ending either, the program has caught its SystemExit.
+bool is_handling_an_exit() {
+  return g_handled.exception != 0 &&
+         python::read_chain<python::ForeignMemory>(*python::g_runtime, g_handled.exception).empty();
+}
+
 // A program prints many exceptions that it can do without, such as that of an optional import.
 bool may_end_the_program() {
   if (has(format::kFatal | format::kLedToExit | format::kPropagating)) return true;
@@ -184,7 +190,7 @@ void on_tick() {
   look_at_main_thread(kQuiet);
   if (age() < kQuiet || has(format::kFatal)) return;
   if (may_end_the_program() && is_ending()) return convict();
-  if (has(format::kLedToExit) && g_handled.exception == 0) return acquit();  // its SystemExit was caught
+  if (has(format::kLedToExit) && !is_handling_an_exit()) return acquit();
   if (has(format::kPropagating | format::kLedToExit) && age() >= options::get().stall_ns) return convict();
   write_record();
 }

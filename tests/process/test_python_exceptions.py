@@ -54,8 +54,19 @@ def test_a_clean_up_that_hangs_is_an_incident(launch):
     expect_the_exception(await_verdict(job, "exception"))
 
 
-def test_caught_exceptions_are_no_finding(run):
-    assert expect_healthy(run(JOB, "catches")).json["findings"] == []
+@pytest.mark.parametrize("case", ["catches", "signalled_while_printing", "idles_after_errors"])
+def test_caught_exceptions_are_no_finding(run, case):
+    assert expect_healthy(run(JOB, case, env={"NCCLGUARD_STALL": 2})).json["findings"] == []
+
+
+def test_a_printed_warning_does_not_explain_an_exit(run):
+    assert run(JOB, "warns_and_fails").report().kind == "unknown"
+
+
+def test_arguments_that_a_type_hides_stay_hidden(run):
+    verdict = run(JOB, "hides_its_arguments").report().verdict
+    assert verdict["exception"]["message"] == "[Errno 2] No such file: 'weights.pt'"
+    assert verdict["causes"] == [{"type": "LoginError", "message": ""}]
 
 
 def test_an_interrupt_is_no_exception(run):

@@ -106,6 +106,10 @@ bool may_follow_death_of(const Trouble& trouble, const Process& silent) {
   const int64_t silence = trouble.wall() - last_sign;
   if (peer.node() == silent.node() && peer.self.signal_sender == silent.self.pid) return false;
   if (silence < -skew || (trouble.cause == Cause::kLauncher && silence > kLauncherDelay)) return false;
+  // A job that hangs is cancelled sooner or later.
+  const auto moved_lately = [&](const format::Stream& it) { return it.moved + kLauncherDelay > trouble.time; };
+  if (trouble.cause == Cause::kLauncher && !peer.streams.empty() && std::ranges::none_of(peer.streams, moved_lately))
+    return false;
   // Copies that were taken together all end at about the same time.
   return peer.self.ended != 0 || peer.wall(peer.last_seen()) - last_sign > kLongestSilence + skew;
 }

@@ -8,15 +8,26 @@ namespace {
 
 using format::kLargestScalars;
 
-// Loss scaling overflows for a step or two now and then, and for longer while it finds its first scale.
+// Loss scaling overflows for a step or two now and then. While it finds its first scale, or where each step has several
+// reductions, more calls in a row hold NaN.
 constexpr size_t kLongestOverflow = 2;
-constexpr size_t kLongestFirstOverflow = 32;
+constexpr size_t kLongestScaledOverflow = 32;
 
 bool was_checked(const Collective& call, format::Check check) { return (call.checks & format::bit(check)) != 0; }
 
+// All ranks run one program, so one's kernels tell.
+bool may_scale_loss(const Job& job, const Process& process, const Collective& onset) {
+  constexpr int32_t kFloat16 = 6;
+  const auto overflowed = [](const Collective& it) {
+    return has(it, format::kInputHasNan) && it.count > kLargestScalars;
+  };
+  return onset.datatype == kFloat16 || std::any_of(process.collectives.data(), &onset, overflowed) ||
+         contains(job.attempt.processes.front()->history().text, "amp_update_scale");
+}
+
 // The earliest NaN of those that reach the journal's end. One has passed if the same call was later made without it.
 // Unless `any_counts`, sampled NaNs must outlast an overflow, and be in more than a metric beside finite gradients.
-NonfiniteInput onset_of(const Process& process, bool any_counts) {
+NonfiniteInput onset_of(const Job& job, const Process& process, bool any_counts) {
   using Key = std::tuple<uint32_t, Operation, uint64_t, int32_t, format::Site>;
   std::set<Key> later_finite;
   std::map<Key, size_t> repeats;
@@ -46,12 +57,9 @@ NonfiniteInput onset_of(const Process& process, bool any_counts) {
       const bool is_metric = std::get<2>(key) <= kLargestScalars && large_finite;
       if (!is_metric && (count > 1 || later_finite.contains(key))) steps = steps == 0 ? count : std::min(steps, count);
     }
-    // With gradient accumulation one overflow lasts for several reductions.
-    const bool overflowed_before = std::any_of(process.collectives.data(), earliest, [](const Collective& it) {
-      return has(it, format::kInputHasNan) && it.count > kLargestScalars;
-    });
     const bool was_finite = ranges::any_of(repeats, [&](const auto& it) { return later_finite.contains(it.first); });
-    if (steps <= (was_finite && !overflowed_before ? kLongestOverflow : kLongestFirstOverflow)) return {};
+    if (steps <= (was_finite && !may_scale_loss(job, process, *earliest) ? kLongestOverflow : kLongestScaledOverflow))
+      return {};
   }
   const bool before_the_records = !finite_before && process.collectives.front().seq > 1;
   if (before_the_records && process.first_nan) return {{}, &process, &*process.first_nan, false};
@@ -71,7 +79,7 @@ std::vector<NonfiniteInput> find_nonfinite_input(const Job& job) {
   const bool was_raised = ranges::any_of(job.attempt.processes, raised_over_nan);
   std::vector<NonfiniteInput> onsets;
   for (const Process* process : job.attempt.processes) {
-    if (NonfiniteInput onset = onset_of(*process, was_raised); onset.call != nullptr)
+    if (NonfiniteInput onset = onset_of(job, *process, was_raised); onset.call != nullptr)
       onsets.push_back(std::move(onset));
   }
   if (onsets.empty()) return {};

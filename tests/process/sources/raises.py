@@ -1,9 +1,11 @@
 """raises.py CASE: ends by an exception in each way that Python has. It needs no framework, so any Python runs it."""
 
 import concurrent.futures
+import contextlib
 import ctypes
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 import time
@@ -86,6 +88,54 @@ def catches():
         load()
     except ValueError:
         sys.exit(0)
+
+
+def signalled_while_printing():
+    use_gpu()
+    signal.signal(signal.SIGALRM, lambda *_: int("time is up"))
+    for _ in range(20):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.005)
+            for _ in range(10**6):  # a lost signal lets this run out
+                try:
+                    raise KeyError("missing")
+                except KeyError as error:
+                    assert error.__traceback__.tb_frame
+            sys.exit("a signal was lost")
+        except ValueError:
+            pass
+
+
+def idles_after_errors():
+    use_gpu()
+    with contextlib.suppress(SystemExit):
+        try:
+            load()
+        except ValueError:
+            sys.exit(2)
+    try:
+        load()
+    except ValueError:
+        time.sleep(4.5)
+
+
+def warns_and_fails():
+    use_gpu()
+    try:
+        __import__("an_optional_package")
+    except ImportError:
+        traceback.print_exc()
+    sys.exit("the accuracy is too low")
+
+
+class LoginError(Exception):
+    def __str__(self):
+        return "the login failed"
+
+
+def hides_its_arguments():
+    use_gpu()
+    raise OSError(2, "No such file", "weights.pt") from LoginError("admin", "open sesame")
 
 
 def interrupted():

@@ -88,6 +88,71 @@ TEST(Exception, AboutALostPeerBlamesThePeer) {
   }
 }
 
+TEST(Exception, RaisedInAnswerToATimeOutIsAVictims) {
+  JobBuilder job = warm_job(2);
+  job.pass(60 * kSecond);
+  JournalBuilder& victim = job.journal(1);
+  victim.add(format::Exception{.type = victim.text("DistStoreError"),
+                               .message = victim.text("wait timeout after 60000ms"),
+                               .flags = format::kInChain | format::kOnlyContext});
+  job.raise(1, "RuntimeError", "the checkpoint was not saved");
+  victim.at<format::Exception>(1).cause = 1;
+  job.exit(1, 1);
+  job.pass(kSecond / 10);
+  job.die_all_by(SIGTERM);
+  const Judged judged = job.judge();
+  EXPECT_EQ(judged.kind(), Kind::kRankStalled);
+  EXPECT_EQ(judged.ranks(), std::vector{0});
+}
+
+TEST(Exception, AboutATimeOutJustAfterACollectiveIsTheRanksOwn) {
+  JobBuilder job = warm_job(2);
+  job.call(1, JobBuilder::kWorld);
+  job.raise(1, "TimeoutError", "the read timed out");
+  job.exit(1, 1);
+  const Judged judged = job.judge();
+  EXPECT_EQ(judged.kind(), Kind::kException);
+  EXPECT_EQ(judged.ranks(), std::vector{1});
+}
+
+TEST(Nan, ExplainsOnlyAnExceptionThatSpeaksOfIt) {
+  for (const bool speaks : {true, false}) {
+    JobBuilder job = warm_job(2);
+    constexpr uint16_t kSampled = format::bit(format::Check::kNanSample);
+    job.step(JobBuilder::kWorld, {.checks = kSampled});
+    job.call(0, JobBuilder::kWorld, {.flags = format::kInputHasNan, .checks = kSampled});
+    job.step(JobBuilder::kWorld, {.checks = kSampled}, {0});
+    job.raise(1, "RuntimeError", speaks ? "the loss is NaN" : "InfiniteSampler has no length");
+    const Judged judged = job.judge();
+    EXPECT_EQ(judged.kind(), speaks ? Kind::kNonfiniteInput : Kind::kException);
+    EXPECT_EQ(judged.ranks(), std::vector{speaks ? 0 : 1});
+  }
+}
+
+TEST(Nan, InAFewAccumulatedReductionsIsAnOverflowUnderLossScaling) {
+  for (const bool scales : {true, false}) {
+    JobBuilder job = warm_job(2);
+    if (scales) job.launch(0, "_Z28amp_update_scale_cuda_kernelPf", 50, true);
+    for (int step = 0; step < 8; ++step) {
+      job.step(JobBuilder::kWorld, {.flags = step < 4 ? uint16_t{0} : format::kInputHasNan,
+                                    .checks = format::bit(format::Check::kNanSample)});
+    }
+    job.exit_all();
+    EXPECT_EQ(job.judge().kind(), scales ? Kind::kNone : Kind::kNonfiniteInput);
+  }
+}
+
+TEST(HostWait, EndingInAnErrorExitIsATimeOutIfAnotherRankStoodStill) {
+  JobBuilder job = warm_job(2);
+  wait_in_gloo(job, {1}, 2);
+  job.exit(1, 1);
+  job.pass(kSecond / 10);
+  job.die_all_by(SIGTERM);
+  const Judged judged = job.judge();
+  EXPECT_EQ(judged.kind(), Kind::kRankStalled);
+  EXPECT_EQ(judged.ranks(), std::vector{0});
+}
+
 TEST(Exception, AfterARequestToEndIsNoCause) {
   JobBuilder job = warm_job();
   for (int rank = 0; rank < 3; ++rank) job.journal(rank).self.asked_to_end = job.now();

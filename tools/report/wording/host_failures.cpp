@@ -158,6 +158,9 @@ void describe(const Job& job, const PythonException& found, Description& out) {
   const Process& process = *found.failure->process;
   const Exception& exception = *found.failure->exception;
   out.summary = exception_phrase(process, exception);
+  if (const Exception* member = cause_of(process, exception);
+      member != nullptr && process.text(exception.type).ends_with("ExceptionGroup"))
+    out.summary += ", the first: " + exception_phrase(process, *member);
   note_site(job, process, "raised", exception.site, out);
   note_causes(job, process, exception, out);
   const End end = end_of(process);
