@@ -44,7 +44,7 @@ def test_a_rank_that_reduces_once_less(joined):
 def test_a_barrier_that_paired_with_the_wrong_one_is_named_as_the_start(joined):
     lines = marked(JOB, "checkpoint barrier"), marked(JOB, "epoch barrier")
     job = joined(JOB, "lone_checkpoint", ranks=3)
-    report = await_report(job, lambda report: all(str(line) in report.text for line in lines))
+    report = await_report(job, lambda report: report.exit_code and all(str(line) in report.text for line in lines))
     assert (report.exit_code, report.verdict["confidence"]) == (1, "likely")
     assert report.ranks == [0]
 

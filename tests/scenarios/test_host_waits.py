@@ -15,6 +15,7 @@ def test_a_cancelled_hang_says_who_waited_for_whom(launch):
 
 def test_a_wait_before_any_communicator_exists(launch):
     job = launch(JOB, "late_to_join", ranks=2, env={"NCCLGUARD_STALL": 3})
+    job.wait_for("stuck", rank=0)
     report = await_report(job, lambda report: report.kind == "rank_stalled")
     expect_finding(report, "rank_stalled", [0], HANG)
 
@@ -27,7 +28,8 @@ def test_a_rank_that_times_out_on_the_host_is_the_victim(run):
 
 def test_a_job_that_stands_still_is_not_simply_retried(launch):
     job = launch(JOB, "all_idle", ranks=2)
-    live = await_report(job, lambda report: report.verdict["idle_seconds"] >= 5 and "stuck" in job.stdout)
+    job.wait_for("stuck")
+    live = await_report(job, lambda report: report.verdict["idle_seconds"] >= 5)
     assert (live.kind, live.exit_code) == ("none", 0)
     expect_mentions(live, rf"stands at ranks 0, 1: \S*{HANG}")
     report = cancel_when_idle(job)

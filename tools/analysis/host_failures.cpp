@@ -136,7 +136,7 @@ struct Hang {
 };
 
 Hang hang_of(const Job& job) {
-  return {first_stuck(job) != nullptr || (job.pause().was_cancelled && job.pause().is_unusual),
+  return {first_stuck(job) != nullptr || (job.pause().was_cancelled && job.pause().is_unusual()),
           ranges::all_of(job.attempt.processes, [&](const Process* it) { return is_waiting(job, *it); })};
 }
 

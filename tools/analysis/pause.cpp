@@ -105,7 +105,12 @@ Pause find_pause(const Job& job) {
       if (examined.size() < kMostExamined && job.waits().is_waiting(*process) == waiting) examined.push_back(process);
     }
   }
-  pause.is_unusual = pause.idle >= kLongPause && ranges::none_of(examined, is_resting);
+  const auto waiter = ranges::find_if(all, [](const Process* it) {
+    return last_stack(*it) != nullptr && has(*last_stack(*it), format::kWaitsForPeers);
+  });
+  if (pause.idle < kSecond) return pause;
+  pause.is_rest = ranges::any_of(examined, is_resting);
+  pause.may_await_work = waiter != all.end() && may_await_work(**waiter);
   return pause;
 }
 
@@ -157,7 +162,7 @@ bool waits_on_host(const Job& job, const Process& process) {
 
 Nanos overdue_time(const Job& job, const Process& process) {
   const Pause& pause = job.pause();
-  const bool is_hang = pause.was_cancelled && pause.is_unusual;
+  const bool is_hang = pause.was_cancelled && pause.is_unusual();
   if (const Wait* wait = job.waits().oldest(process))
     return is_hang && !may_await_work(*wait, process) ? stop_time(process) - pause.idle + kLongPause / 2 : 0;
   if (!waits_on_host(job, process)) return 0;
@@ -170,11 +175,10 @@ Nanos overdue_time(const Job& job, const Process& process) {
   const Nanos since = std::max(last_progress(process), entered);
   const Nanos stall = process.records_the_host() ? process.self.stall_ms * (kSecond / 1000) : kDefaultStall;
   // One snapshot shows only where a thread happened to be.
-  const bool is_long = process.live ? pause.idle >= stall && before(process.last_seen(), since) >= stall / 2 &&
-                                          (pause.is_unusual || stall < kLongPause)
-                                    : is_hang && before(stop_time(process), since) >= kSecond / 2;
-  const bool is_few = job.attempt.processes.size() <= kMaxSuspects;
-  return is_long && !(is_few && may_await_work(process)) ? since + kSecond / 4 : 0;
+  const bool is_long = process.live
+                           ? pause.idle >= stall && before(process.last_seen(), since) >= stall / 2 && !pause.is_rest
+                           : is_hang && before(stop_time(process), since) >= kSecond / 2;
+  return is_long && !pause.may_await_work ? since + kSecond / 4 : 0;
 }
 
 }  // namespace ncclguard::diagnosis

@@ -11,10 +11,13 @@ namespace ncclguard::diagnosis {
 inline constexpr Nanos kLongPause = 5 * kSecond;
 
 struct Pause {
-  Nanos idle = 0;              // since any of its GPUs finished work, until it was cancelled or last seen
-  bool was_cancelled = false;  // it was ended from outside, and no rank had failed before
-  bool is_unusual = false;     // it is long, the job had not paused so before, and no server waits for requests
+  Nanos idle = 0;                         // since any of its GPUs finished work, until it was cancelled or last seen
+  bool was_cancelled = false;             // it was ended from outside, and no rank had failed before
+  bool is_rest = false;                   // the job had paused so before, or a server waits for requests
+  bool may_await_work = false;            // the ranks that wait on the host do so in a broadcast or a receive
   WallTime first_standstill = INT64_MAX;  // since when some rank has stood at one line, waiting for no other
+
+  bool is_unusual() const { return idle >= kLongPause && !is_rest; }
 };
 Pause find_pause(const Job& job);
 

@@ -12,7 +12,7 @@ std::vector<Termination> find_terminations(const Job& job) {
   Termination found{
       {.action = Action::kRetry, .when = job.clocks.at(first, first.last_seen()), .identity = end_key(first)},
       together,
-      job.pause().is_unusual};
+      job.pause().is_unusual()};
   if (found.stood_still) {
     found.action = Action::kInvestigate;
     found.site = job.site(first, standing_site(first));

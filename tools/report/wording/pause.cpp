@@ -8,8 +8,8 @@ void note_pause(const Job& job, Description& out) {
   constexpr size_t kMostPlaces = 3;
   const std::vector<const Process*>& all = job.attempt.processes;
   const Nanos idle = job.pause().idle;
-  out.line("idle", fmt::format("no GPU {} finished work for {}{}", job.attempt.live ? "has" : "had",
-                               duration_phrase(idle), job.attempt.live ? "" : " when the job was ended"));
+  out.line("idle", fmt::format("a GPU last finished work {} {}", duration_phrase(idle),
+                               job.attempt.live ? "ago" : "before the job was ended"));
   out.add({{"idle_seconds", idle / kSecond}});
   if (out.kind != Kind::kNone && out.kind != Kind::kTerminated && out.kind != Kind::kUnknown) return;
 
