@@ -47,6 +47,9 @@ def test_the_models_line_under_a_trainer(run, backend, tmp_path):
     stack = f"stack {next(each for each in dumped['launches'] if 'index' in each['name'])['stack']}"
     assert any(row["of"] == stack and row["frame"].endswith(middle) for row in dumped["stacks"])
     reader("export", "--output", tmp_path / "trace", job.dossiers)
-    events = [packet.track_event for packet in Trace.FromString((tmp_path / "trace").read_bytes()).packet]
-    notes = [note for event in events if "index" in event.name for note in event.debug_annotations]
-    assert any(note.name == "stack" and middle in note.string_value for note in notes)
+    packets = Trace.FromString((tmp_path / "trace").read_bytes()).packet
+    texts = {each.iid: each.str for packet in packets for each in packet.interned_data.debug_annotation_string_values}
+    notes = [
+        note for each in packets if "index" in each.track_event.name for note in each.track_event.debug_annotations
+    ]
+    assert any(note.name == "stack" and middle.encode() in texts[note.string_value_iid] for note in notes)

@@ -19,7 +19,9 @@ constexpr uint32_t kPacketTimestamp = 8, kPacketSequence = 10, kPacketEvent = 11
 constexpr uint32_t kTrackUuid = 1, kTrackName = 2, kTrackProcess = 3, kTrackParent = 5;
 constexpr uint32_t kProcessPid = 1, kProcessName = 6;
 constexpr uint32_t kEventAnnotation = 4, kEventType = 9, kEventTrack = 11, kEventName = 23;
-constexpr uint32_t kAnnotationText = 6, kAnnotationName = 10;
+constexpr uint32_t kAnnotationText = 6, kAnnotationName = 10, kAnnotationTextId = 17;
+constexpr uint32_t kPacketInterned = 12, kPacketFlags = 13, kInternedTexts = 29, kInternedId = 1, kInternedText = 2;
+constexpr uint32_t kStartsInterning = 1, kUsesInterned = 2;
 enum class EventType { kBegin = 1, kEnd = 2, kInstant = 3 };
 
 constexpr size_t kLongestText = 400;
@@ -47,6 +49,8 @@ class Trace {
     pbf_writer packet(trace_, kTracePacket);
     packet.add_uint64(kPacketTimestamp, static_cast<uint64_t>(std::max<int64_t>(time, 0)));
     packet.add_uint32(kPacketSequence, 1);
+    const auto stack = ranges::find(notes, kStack, &Line::label);
+    const uint64_t stack_id = stack != notes.end() && !stack->text.empty() ? intern(stack->text, packet) : 0;
     pbf_writer event(packet, kPacketEvent);
     event.add_enum(kEventType, static_cast<int32_t>(type));
     event.add_uint64(kEventTrack, track);
@@ -55,17 +59,35 @@ class Trace {
       if (note.text.empty()) continue;
       pbf_writer annotation(event, kEventAnnotation);
       annotation.add_string(kAnnotationName, note.label);
-      annotation.add_string(kAnnotationText, note.label == kStack ? note.text : printable(note.text, kLongestText));
+      if (note.label == kStack) {
+        annotation.add_uint64(kAnnotationTextId, stack_id);
+      } else {
+        annotation.add_string(kAnnotationText, printable(note.text, kLongestText));
+      }
     }
   }
 
   std::string take() { return std::move(bytes_); }
 
  private:
+  // Thousands of launches share a stack, so its text is written once.
+  uint64_t intern(const std::string& text, pbf_writer& packet) {
+    packet.add_uint32(kPacketFlags, kUsesInterned);
+    const auto [known, is_new] = interned_.try_emplace(text, interned_.size() + 1);
+    if (is_new) {
+      pbf_writer data(packet, kPacketInterned);
+      pbf_writer entry(data, kInternedTexts);
+      entry.add_uint64(kInternedId, known->second);
+      entry.add_string(kInternedText, text);
+    }
+    return known->second;
+  }
+
   template <class Describe>
   uint64_t add_track(Describe describe) {
     pbf_writer packet(trace_, kTracePacket);
     packet.add_uint32(kPacketSequence, 1);
+    if (tracks_ == 0) packet.add_uint32(kPacketFlags, kStartsInterning);
     pbf_writer track(packet, kPacketTrack);
     track.add_uint64(kTrackUuid, ++tracks_);
     describe(track);
@@ -74,6 +96,7 @@ class Trace {
 
   std::string bytes_;
   pbf_writer trace_{bytes_};
+  std::unordered_map<std::string, uint64_t> interned_;
   uint64_t tracks_ = 0;
   int32_t processes_ = 0;
 };
