@@ -1,5 +1,5 @@
 // The rank whose input first held the NaN that stayed. Loss scaling makes NaNs that pass, and those are no finding.
-#include <regex>
+#include <cctype>
 
 #include "rules/rules.h"
 
@@ -67,10 +67,12 @@ NonfiniteInput onset_of(const Job& job, const Process& process, bool any_counts)
 }
 
 bool raised_over_nan(const Process* process) {
-  static const std::regex about_nan(R"(\b(nans?|isnan|(is|non-?|not )finite)\b)", std::regex::icase);
+  constexpr std::string_view kWords[] = {" nan ", " nans ", " isnan ", " finite ", " nonfinite ", " isfinite "};
   const format::Exception* exception = fatal_exception(*process);
-  const std::string_view message = process->text(exception != nullptr ? exception->message : 0);
-  return std::regex_search(message.begin(), message.end(), about_nan);
+  std::string words = " ";
+  for (const unsigned char each : process->text(exception != nullptr ? exception->message : 0))
+    words += std::isalpha(each) != 0 ? static_cast<char>(std::tolower(each)) : ' ';
+  return mentions(words + " ", kWords);
 }
 
 }  // namespace
