@@ -94,6 +94,7 @@ Pause find_pause(const Job& job) {
     if (stack != nullptr && !has(*stack, format::kWaitsForPeers))
       pause.first_standstill = std::min(pause.first_standstill, job.clocks.at(*process, stack->since));
   }
+  if (pause.idle < kSecond) return pause;
   const bool may_serve =
       ranges::all_of(job.waits().all, [](const Wait& it) { return may_await_work(it, *it.waiters.front().process); });
   const auto is_resting = [&](const Process* process) {
@@ -108,7 +109,6 @@ Pause find_pause(const Job& job) {
   const auto waiter = ranges::find_if(all, [](const Process* it) {
     return last_stack(*it) != nullptr && has(*last_stack(*it), format::kWaitsForPeers);
   });
-  if (pause.idle < kSecond) return pause;
   pause.is_rest = ranges::any_of(examined, is_resting);
   pause.may_await_work = waiter != all.end() && may_await_work(**waiter);
   return pause;

@@ -90,9 +90,9 @@ std::string inside_line(const Job& job, const Process& process, format::Site sit
 }
 
 std::string stack_lines(const std::optional<SourceSite>& site) {
+  if (!site) return {};
   std::string lines;
-  for (const SourceLine& frame : site ? site->stack : std::vector<SourceLine>())
-    lines += (lines.empty() ? "" : "\n") + printable(site_phrase(frame));
+  for (const SourceLine& frame : site->stack) lines += (lines.empty() ? "" : "\n") + printable(site_phrase(frame));
   return lines;
 }
 

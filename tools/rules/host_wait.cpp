@@ -39,12 +39,14 @@ std::vector<HostWait> find_host_waits(const Job& job) {
   for (const Process* process : job.attempt.processes) {
     const Place place = place_of(job.attempt, *process);
     const bool is_awaited = job.waits().awaited.contains(process);
-    if (waits_on_host(job, *process)) {
+    const bool is_on_host = waits_on_host(job, *process);
+    if (is_on_host) {
       waiters.push_back(place);
       holds_the_job = holds_the_job || is_awaited || stuck_time(job, *process) != 0;
       is_awaited_in_nccl = is_awaited_in_nccl || is_awaited;
     }
-    if (is_waiting(job, *process) || may_wait_unrecorded(*process) || was_waiting_too(job, *process, time)) {
+    if (is_on_host || job.waits().is_waiting(*process) || may_wait_unrecorded(*process) ||
+        was_waiting_too(job, *process, time)) {
       ++waiting;
     } else if (is_awaited) {
       return {};  // NCCL's waits lead to it, and say more

@@ -20,13 +20,18 @@ JobBuilder warm_job(int ranks = 3) {
   return job;
 }
 
-Judged raised(std::string_view type, std::string_view message, int line = 70) {
-  JobBuilder job = warm_job();
-  job.raise(1, type, message, line);
+// The launcher then ends the others.
+Judged after_rank_1_fails(JobBuilder& job) {
   job.exit(1, 1);
   job.pass(kSecond / 10);
   job.die_all_by(SIGTERM);
   return job.judge();
+}
+
+Judged raised(std::string_view type, std::string_view message, int line = 70) {
+  JobBuilder job = warm_job();
+  job.raise(1, type, message, line);
+  return after_rank_1_fails(job);
 }
 
 std::string pin(const Judged& judged) { return std::string(name(judged.kind())) + " " + signature(judged.verdict()); }
@@ -97,10 +102,7 @@ TEST(Exception, RaisedInAnswerToATimeOutIsAVictims) {
                                .flags = format::kInChain | format::kOnlyContext});
   job.raise(1, "RuntimeError", "the checkpoint was not saved");
   victim.at<format::Exception>(1).cause = 1;
-  job.exit(1, 1);
-  job.pass(kSecond / 10);
-  job.die_all_by(SIGTERM);
-  const Judged judged = job.judge();
+  const Judged judged = after_rank_1_fails(job);
   EXPECT_EQ(judged.kind(), Kind::kRankStalled);
   EXPECT_EQ(judged.ranks(), std::vector{0});
 }
@@ -145,10 +147,7 @@ TEST(Nan, InAFewAccumulatedReductionsIsAnOverflowUnderLossScaling) {
 TEST(HostWait, EndingInAnErrorExitIsATimeOutIfAnotherRankStoodStill) {
   JobBuilder job = warm_job(2);
   wait_in_gloo(job, {1}, 2);
-  job.exit(1, 1);
-  job.pass(kSecond / 10);
-  job.die_all_by(SIGTERM);
-  const Judged judged = job.judge();
+  const Judged judged = after_rank_1_fails(job);
   EXPECT_EQ(judged.kind(), Kind::kRankStalled);
   EXPECT_EQ(judged.ranks(), std::vector{0});
 }

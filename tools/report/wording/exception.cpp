@@ -17,9 +17,13 @@ Details exception_details(const Process& process, const Exception& exception, co
   return {{key + ".type", process.text(exception.type)}, {key + ".message", process.text(exception.message)}};
 }
 
-std::string with_place(const Job& job, const Process& process, const Exception& exception) {
+std::string place_suffix(const Job& job, const Process& process, const Exception& exception) {
   const std::optional<SourceSite> site = job.site(process, exception.site);
-  return exception_phrase(process, exception) + (site ? ", at " + brief(*site) : "");
+  return site ? ", at " + brief(*site) : "";
+}
+
+std::string with_place(const Job& job, const Process& process, const Exception& exception) {
+  return exception_phrase(process, exception) + place_suffix(job, process, exception);
 }
 
 void note_causes(const Job& job, const Process& process, const Exception& exception, Description& out) {
@@ -37,9 +41,8 @@ void note_causes(const Job& job, const Process& process, const Exception& except
 void note_exception(const Job& job, const HostFailure& failure, Description& out) {
   if (failure.exception == nullptr) return out.line("then", "it " + end_phrase(*failure.process));
   out.add(exception_details(*failure.process, *failure.exception, "exception"));
-  const std::optional<SourceSite> site = job.site(*failure.process, failure.exception->site);
-  out.line("raised",
-           fmt::format("{}{}", failure.process->text(failure.exception->type), site ? ", at " + brief(*site) : ""));
+  out.line("raised", fmt::format("{}{}", failure.process->text(failure.exception->type),
+                                 place_suffix(job, *failure.process, *failure.exception)));
 }
 
 void note_last_exception(const Job& job, const Process& process, Description& out) {

@@ -21,6 +21,13 @@ std::string note_stuck_work(const Job& job, const Process& process, const Launch
   return fmt::format("its stream is stuck in {}", name);
 }
 
+void note_open_call(const Job& job, const Process& process, const format::Thread& thread, std::string_view call,
+                    Description& out) {
+  out.line("in call",
+           fmt::format("{} for {}, called at {}", call, duration_phrase(process.last_seen() - thread.entered),
+                       site_line(job, process, thread.site)));
+}
+
 // Returns how the summary says it.
 std::string note_standstill(const Job& job, const Standstill& at, Description& out) {
   const Process& process = *at.process;
@@ -35,9 +42,7 @@ std::string note_standstill(const Job& job, const Standstill& at, Description& o
     std::string call(process.text(at.thread->call));
     out.add({{"inside", call}});
     if (call.starts_with("nccl")) call += fmt::format(" (NCCL {})", or_not_observed(nccl_version(process)));
-    out.line("in call",
-             fmt::format("{} for {}, called at {}", call, duration_phrase(process.last_seen() - at.thread->entered),
-                         site_line(job, process, at.thread->site)));
+    note_open_call(job, process, *at.thread, call, out);
     phrase = "it is inside " + call;
   }
   if (at.work != nullptr) phrase = note_stuck_work(job, process, *at.work, out);
@@ -113,9 +118,7 @@ void describe(const Job& job, const HeldTeardown& found, Description& out) {
   out.summary = fmt::format("{} does not return while graph {} holds the communicator", call, found.graph->id);
   out.line("graph",
            fmt::format("graph {}, captured at {}", found.graph->id, site_line(job, process, found.graph->site)));
-  out.line("in call",
-           fmt::format("{} for {}, called at {}", call, duration_phrase(process.last_seen() - found.thread->entered),
-                       site_line(job, process, found.thread->site)));
+  note_open_call(job, process, *found.thread, call, out);
   out.add({{"inside", call}, {"graph.id", found.graph->id}});
   out.next =
       "free every graph that captured a collective before destroying the process group: in PyTorch, graph.reset()";
