@@ -13,7 +13,7 @@ endef
 # Machine code for Hopper, which has programmatic dependent launches; other GPUs compile the PTX as they start.
 WITH_HOPPER := -gencode arch=compute_75,code=compute_75 -gencode arch=compute_90,code=sm_90 \
   -gencode arch=compute_90,code=compute_90
-$(BUILDDIR)/gpu/tests/programs/collectives_healthy: ARCHITECTURES = $(WITH_HOPPER)
+$(addprefix $(BUILDDIR)/gpu/tests/programs/,collectives_healthy graph_faults): ARCHITECTURES = $(WITH_HOPPER)
 
 $(BUILDDIR)/gpu/%: %.cu $(GPU_HEADERS)
 	$(call build-gpu-program,$(ARCHITECTURES))

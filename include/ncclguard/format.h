@@ -5,6 +5,8 @@
 #include "ncclguard/format/errors.h"
 #include "ncclguard/format/facts.h"
 #include "ncclguard/format/frames.h"
+#include "ncclguard/format/gpu_faults.h"
+#include "ncclguard/format/graphs.h"
 #include "ncclguard/format/incidents.h"
 #include "ncclguard/format/layout.h"
 #include "ncclguard/format/process.h"

@@ -48,8 +48,8 @@ std::shared_ptr<Guarded> guarded_on(const progress::Target& target, const Member
 }
 
 // A replay makes no NCCL call, so its collectives are entered when the graph is launched.
-void count_at_each_replay(progress::Graph& graph, std::vector<std::shared_ptr<Guarded>> group) {
-  graph.on_replay([group = std::move(group), id = graph.id()](const progress::Position& end) {
+void count_at_each_replay(progress::GraphSource& graph, std::vector<std::shared_ptr<Guarded>> group) {
+  graph.on_replay([group = std::move(group)](uint32_t id, const progress::Position& end) {
     uint64_t first = 0;
     for (const auto& guarded : group) {
       format::Collective record = guarded->member.record;
@@ -198,7 +198,7 @@ void Batch::record_launch() {
 
 void Batch::record_captured() {
   if (streams_.empty()) return;
-  std::map<progress::Graph*, std::vector<std::shared_ptr<Guarded>>> captured;
+  std::map<progress::GraphSource*, std::vector<std::shared_ptr<Guarded>>> captured;
   for (size_t i = 0; i < members_.size(); ++i) {
     const progress::Target& target = streams_[placements_[i].stream].target();
     if (members_[i].captured && target.capture != nullptr) {

@@ -54,11 +54,6 @@ void Canaries::plan(Member& member, std::span<const Member> group) {
 }
 
 void Canaries::open(std::span<const Member> group, bool leads) {
-  // A marker between the opening kernel and NCCL's would charge a fault in the former to the job's previous kernel.
-  if (target_.capture != nullptr && members_[0]->communicator->blocking &&
-      !std::all_of(members_.begin(), members_.end(), [](const Member* member) { return member->on_copy_engines; })) {
-    target_.capture->before_kernel(target_.handle);
-  }
   if (options::get().canary == format::CanaryMode::kOff) return;
   leads_ = leads;
   station_ = target_.context != nullptr ? station_of(*target_.context) : nullptr;
@@ -107,7 +102,7 @@ void Canaries::enqueue(const progress::OwnLaunch& kernel, void* arguments) {
   if (!progress::launch_own(kernel, arguments)) {
     failed_ = true;
   } else if (target_.capture != nullptr) {
-    target_.capture->own_kernel_added();
+    target_.capture->captured_guard(target_.handle, members_[0]->record.site);
   }
 }
 

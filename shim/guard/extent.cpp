@@ -45,8 +45,7 @@ Outcome check_buffer(const Range& buffer, BufferRole role, const progress::Conte
   if (buffer.bytes == 0) return {};
   const auto allocation = progress::find_allocation(buffer.address, buffer.end());
   if (!allocation) {
-    if (driver_base(buffer.address) != 0 || is_host_memory(buffer.address) ||
-        !progress::recently_freed(buffer.address)) {
+    if (driver_base(buffer.address) != 0 || is_host_memory(buffer.address) || !progress::recent_free(buffer.address)) {
       return {};
     }
     return {.breach = Breach{BreachKind::kFreed, role, buffer.address, 0, buffer.bytes, 0}};

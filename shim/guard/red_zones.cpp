@@ -10,7 +10,7 @@
 #include "loader/heap.h"
 #include "loader/no_cancellation.h"
 #include "options/options.h"
-#include "progress/graphs.h"
+#include "progress/graph_sources.h"
 #include "progress/lifetime.h"
 
 namespace ncclguard::guard {

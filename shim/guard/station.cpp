@@ -9,7 +9,7 @@
 #include "loader/heap.h"
 #include "loader/no_cancellation.h"
 #include "options/options.h"
-#include "progress/graphs.h"
+#include "progress/graph_sources.h"
 #include "progress/lifetime.h"
 
 extern "C" const char ncclguard_kernels_image[];
@@ -106,8 +106,9 @@ bool Station::load(progress::Context& context) {
     if (sweeps_ == nullptr) return false;
   }
   return scratch_ != nullptr &&
-         progress::load_kernels(ncclguard_kernels_image,
-                                {{"ncclguard_open", &open}, {"ncclguard_close", &close}, {"ncclguard_sweep", &sweep}});
+         progress::load_kernels(
+             ncclguard_kernels_image,
+             {{"ncclguard_open", &open}, {"ncclguard_close", &close}, {"ncclguard_sweep", &sweep}}) != nullptr;
 }
 
 void prepare_station(progress::Context& context) {

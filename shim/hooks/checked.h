@@ -26,12 +26,18 @@ inline int checked(const Call& call, int result, const progress::Position& about
 
 inline int only_check(Call& call, auto...) { return checked(call, call()); }
 
-// Forwards a call that puts `launch` on the target.
-inline int submit(Call& call, const progress::Target& target, format::Launch& launch) {
+// Forwards a call that puts `launch` on the target. `recorded` runs first, once the launch has its place in the
+// journal.
+int submit(Call& call, const progress::Target& target, format::Launch& launch, auto recorded) {
   progress::Submission submission(target, launch);
+  recorded();
   const int result = call();
   submission.finish(static_cast<CUresult>(result));
   return checked(call, result, {target.stream}, &launch);
+}
+
+inline int submit(Call& call, const progress::Target& target, format::Launch& launch) {
+  return submit(call, target, launch, [] {});
 }
 
 }  // namespace ncclguard::hooks

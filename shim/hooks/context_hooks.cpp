@@ -1,5 +1,6 @@
 #include "hooks/context_hooks.h"
 
+#include "graph/executables.h"
 #include "guard/red_zones.h"
 #include "health/autopsy.h"
 #include "health/python_hooks.h"
@@ -9,7 +10,7 @@
 #include "options/launcher.h"
 #include "options/options.h"
 #include "progress/allocations.h"
-#include "progress/graphs.h"
+#include "progress/graph_sources.h"
 #include "progress/kernels.h"
 #include "progress/poller.h"
 
@@ -20,6 +21,7 @@ void forget(progress::Context& context) {
   context.abandoned = true;
   progress::streams_destroyed(context);
   progress::report_progress();
+  graph::executables_destroyed(context);
   progress::graphs_destroyed(context);
   progress::allocations_destroyed(context);
   progress::kernels_unloaded();

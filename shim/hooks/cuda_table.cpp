@@ -1,6 +1,7 @@
 #include <cudaTypedefs.h>
 
 #include "hooks/context_hooks.h"
+#include "hooks/executable_hooks.h"
 #include "hooks/graph_hooks.h"
 #include "hooks/launch_hooks.h"
 #include "hooks/memory_hooks.h"
@@ -21,6 +22,12 @@ using PFN_cuDevicePrimaryCtxRelease_v7000 = CUresult (*)(CUdevice);
 using PFN_cuDevicePrimaryCtxReset_v7000 = CUresult (*)(CUdevice);
 using PFN_cuGraphInstantiate_v11000 = CUresult (*)(CUgraphExec*, CUgraph, CUgraphNode*, char*, size_t);
 using PFN_cuGraphExecUpdate_v10020 = CUresult (*)(CUgraphExec, CUgraph, CUgraphNode*, void*);
+using PFN_cuGraphExecGetId_v13010 = CUresult (*)(CUgraphExec, unsigned int*);
+using PFN_cuGraphExecKernelNodeSetParams_v10010 = CUresult (*)(CUgraphExec, CUgraphNode, const void*);
+using PFN_cuGraphAddKernelNode_v10000 = CUresult (*)(CUgraphNode*, CUgraph, const CUgraphNode*, size_t, const void*);
+using PFN_cuGraphAddNode_v12020 = CUresult (*)(CUgraphNode*, CUgraph, const CUgraphNode*, size_t, void*);
+using PFN_cuGraphAddNode_v13040 = CUresult (*)(CUgraphNode*, CUgraph, const CUgraphNode*, const void*, size_t, void*);
+using PFN_cuGreenCtxStreamCreate_v12050 = CUresult (*)(CUstream*, void*, unsigned int, int);
 using PFN_cuStreamBeginCaptureToGraph_v12030 = CUresult (*)(CUstream, CUgraph, const CUgraphNode*, const void*, size_t,
                                                             CUstreamCaptureMode);
 using PFN_cuMemcpyBatchAsync_v12080 = CUresult (*)(void*, void*, size_t*, size_t, void*, size_t*, size_t, size_t*,

@@ -1,7 +1,8 @@
 #include "hooks/graph_hooks.h"
 
 #include "callsite/callsite.h"
-#include "progress/rollback.h"
+#include "graph/executables.h"
+#include "loader/heap.h"
 
 namespace ncclguard::hooks {
 
@@ -24,24 +25,37 @@ int end_capture(Call& call, CUstream stream, const CUgraph* graph) {
   return checked(call, result);
 }
 
-int replay(Call& call, CUgraphExec executable, CUstream stream) {
-  const progress::Target target = progress::locate(stream, call.per_thread());
-  if (target.context == nullptr) return only_check(call);
-  format::Launch record{
-      .name = call.text(), .site = callsite::here(0), .kind = format::LaunchKind::kGraph, .replay = {}};
-  const auto graph = target.capturing ? nullptr : progress::graph_of(executable);
-  if (graph == nullptr) return submit(call, target, record);
+// It may have the handle of a child graph or a conditional's body, which end without a call.
+int create_graph(Call& call, const CUgraph* graph, unsigned /*flags*/) {
+  const int result = call();
+  if (result == CUDA_SUCCESS) progress::graph_destroyed(*graph);
+  return checked(call, result);
+}
 
-  record.replay = {graph->id(), graph->begin_replay()};
-  progress::Rollback unwound([&] { graph->end_replay(false, {}); });
-  const int result = submit(call, target, record);
-  unwound.dismiss();
-  graph->end_replay(result == CUDA_SUCCESS, {target.stream, record.stream, record.ordinal});
+int clone_graph(Call& call, const CUgraph* clone, CUgraph graph) {
+  const int result = create_graph(call, clone, 0);
+  if (const auto source = result == CUDA_SUCCESS ? progress::known_source(graph) : nullptr) {
+    source->copy_to_clone(*progress::source_of(*clone, source->context()), *clone);
+  }
   return result;
 }
 
-int destroy_graph(Call& call, const void* graph_or_executable) {
-  progress::graph_destroyed(graph_or_executable);
+int note_node(Call& call, const CUgraphNode* node, CUgraph graph) {
+  const int result = call();
+  if (progress::Context* context = result == CUDA_SUCCESS ? progress::current_context() : nullptr) {
+    loader::if_memory_allows([&] { progress::source_of(graph, *context)->node_added(*node, callsite::here(0)); });
+  }
+  return checked(call, result);
+}
+
+int destroy_graph(Call& call, CUgraph graph) {
+  graph::source_destroyed(graph);
+  progress::graph_destroyed(graph);
+  return call();
+}
+
+int create_stream(Call& call, const CUstream* /*stream*/, unsigned /*flags*/, int priority) {
+  if (priority < 0) graph::stream_has_priority();
   return call();
 }
 

@@ -1,4 +1,4 @@
-// Capturing, instantiating and replaying graphs.
+// Capturing and building graphs.
 #pragma once
 
 #include <cuda.h>
@@ -12,17 +12,15 @@ int begin_capture(Call& call, CUstream stream, auto...) { return open_capture(ca
 int begin_capture_into(Call& call, CUstream stream, auto...) { return open_capture(call, stream, true); }
 int end_capture(Call& call, CUstream stream, const CUgraph* graph);
 
-int instantiate(Call& call, const CUgraphExec* executable, CUgraph graph, auto...) {
-  const int result = call();
-  if (result == CUDA_SUCCESS) progress::graph_instantiated(*executable, graph);
-  return checked(call, result);
-}
+int create_graph(Call& call, const CUgraph* graph, unsigned flags);
+int clone_graph(Call& call, const CUgraph* clone, CUgraph graph);
+int note_node(Call& call, const CUgraphNode* node, CUgraph graph);
+int add_node(Call& call, const CUgraphNode* node, CUgraph graph, auto...) { return note_node(call, node, graph); }
+int destroy_graph(Call& call, CUgraph graph);
 
-int update_executable(Call& call, CUgraphExec executable, CUgraph graph, auto...) {
-  return instantiate(call, &executable, graph);
+int create_stream(Call& call, const CUstream* stream, unsigned flags, int priority);
+inline int create_green_stream(Call& call, const CUstream* stream, void* /*green*/, unsigned flags, int priority) {
+  return create_stream(call, stream, flags, priority);
 }
-
-int replay(Call& call, CUgraphExec executable, CUstream stream);
-int destroy_graph(Call& call, const void* graph_or_executable);
 
 }  // namespace ncclguard::hooks

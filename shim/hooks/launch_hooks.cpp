@@ -6,8 +6,6 @@
 #include "callsite/callsite.h"
 #include "hooks/checked.h"
 #include "hooks/nccl_call.h"
-#include "loader/heap.h"
-#include "progress/allocations.h"
 #include "progress/events.h"
 #include "progress/kernels.h"
 
@@ -51,12 +49,12 @@ constinit format::Launch g_blank_kernel_launch{.kind = format::LaunchKind::kKern
 }
 
 [[gnu::hot]] int launch_configured(Call& call, const CUlaunchConfig* config, CUfunction kernel, void** parameters,
-                                   void** extra) {
+                                   void** /*extra*/) {
   if (config == nullptr) return only_check(call);
   const progress::Target target = progress::locate(config->hStream, call.per_thread());
   if (target.context == nullptr) return only_check(call);
 
-  const progress::Kernel known = progress::kernel_of(kernel);
+  const progress::Kernel known = progress::kernel_of(kernel, *target.context, parameters);
   format::Launch record = g_blank_kernel_launch;
   record.name = known.name;
   record.site = callsite::here(reinterpret_cast<uint64_t>(kernel));
@@ -66,16 +64,9 @@ constinit format::Launch g_blank_kernel_launch{.kind = format::LaunchKind::kKern
     record.flags |= format::kNcclKernel;
     if (!g_nccl_seen) safe::add(journal::coverage().unseen_nccl_kernels);
   }
-  if (target.capture == nullptr) return submit(call, target, record);
-
-  // A collective has had its marker, ahead of its guard kernel.
-  if (!progress::t_in_nccl) target.capture->before_kernel(target.handle);
-  const int result = submit(call, target, record);
-  if (result == CUDA_SUCCESS) {
-    loader::if_memory_allows(
-        [&] { target.capture->node_uses(target.handle, progress::argument_words(kernel, parameters, extra)); });
-  }
-  return result;
+  return submit(call, target, record, [&] {
+    if (known.pointers != nullptr && record.seq != 0) known.pointers->keep(record.seq, parameters);
+  });
 }
 
 int look_up_kernel(Call& call, const void* found, const void* /*module*/, const char* name) {

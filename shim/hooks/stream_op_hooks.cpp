@@ -7,7 +7,7 @@
 
 namespace ncclguard::hooks {
 
-// In a graph it is left out, since it cannot fault and would take up one of the lanes that have markers.
+// In a graph it is left out, since it cannot fault.
 int external_wait(Call& call, CUstream stream, const format::AwaitedValue& awaited) {
   const progress::Target target = progress::locate(stream, call.per_thread());
   if (target.context == nullptr || target.capturing) return only_check(call);

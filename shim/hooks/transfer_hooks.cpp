@@ -1,11 +1,8 @@
 #include "hooks/transfer_hooks.h"
 
-#include <array>
-
 #include "callsite/callsite.h"
 #include "guard/red_zones.h"
 #include "hooks/checked.h"
-#include "loader/heap.h"
 
 namespace ncclguard::hooks {
 
@@ -22,13 +19,7 @@ int transfer(Call& call, format::LaunchKind kind, const format::Transfer& bytes,
                         .kind = kind,
                         .flags = stream ? uint16_t{0} : format::kSynchronous,
                         .transfer = bytes};
-  const int result = submit(call, target, record);
-  if (result == CUDA_SUCCESS && target.capture != nullptr) {
-    loader::if_memory_allows([&] {
-      target.capture->node_uses(target.handle, std::array{bytes.destination, bytes.source});
-    });
-  }
-  return result;
+  return submit(call, target, record);
 }
 
 }  // namespace ncclguard::hooks

@@ -7,6 +7,7 @@
 #include <atomic>
 
 #include "callsite/libraries.h"
+#include "graph/executable.h"
 #include "incident/incident.h"
 #include "incident/objects.h"
 #include "loader/lookup.h"
@@ -37,6 +38,8 @@ constexpr KnownCall kKnownCalls[] = {
 
 constexpr std::string_view kWordsOfWork[] = {"Async", "Cpy", "Launch", "Memcpy", "Memset", "Synchronize", "Wait"};
 
+constexpr std::string_view kExecutablePrefix = "cuGraphExec";
+
 constexpr size_t kMostNames = 32;
 using Name = safe::Buffer<80>;
 
@@ -54,6 +57,7 @@ bool has_prefix(std::string_view symbol, std::string_view prefix) {
 
 // The calls for a graph's nodes and OpenGL's buffers have such words too.
 bool suggests_work(std::string_view name) {
+  if (name.starts_with(kExecutablePrefix)) return true;
   if (name.starts_with("cuGL") || sites::contains(name, "Node")) return false;
   return std::any_of(std::begin(kWordsOfWork), std::end(kWordsOfWork),
                      [&](std::string_view word) { return sites::contains(name, word); });
@@ -98,6 +102,7 @@ int list_unknown_imports(dl_phdr_info* object, size_t /*size*/, void* list) {
 
 void note_unwatched(std::string_view name) {
   const safe::KeepErrno keep_errno;
+  if (name.starts_with(kExecutablePrefix) || name.starts_with("cuGraphNode")) graph::note_unknown_call(name);
   Name key;
   key << format::fact::kUnwatchedCall << name;
   const safe::TimedLock lock(g_lock, safe::kSecond);

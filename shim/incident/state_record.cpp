@@ -55,6 +55,7 @@ class Selection {
     unfinished_collectives();
     threads();
     frontiers();
+    visit_newest_first<format::GpuFault>([&](const format::GpuFault& fault) { return offer(&fault); });
     if (has_nccl_error_) facts(1);
     communicators(false);
     background();

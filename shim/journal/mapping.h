@@ -37,6 +37,7 @@ inline constexpr SectionPlan kPlan[] = {
     ring<format::CudaError>(64, 64),
     ring<format::OutOfMemory>(1, 1),
     ring<format::FirstNan>(1, 1),
+    ring<format::GpuFault>(16, 16),
     table<format::Annotation>(64),
     ring<format::Fact>(1024, 1024),
     table<format::Thread>(1024),

@@ -27,7 +27,17 @@ const char* fill_all(Driver& table, void* library) {
 #define NCCLGUARD_FILL(name) \
   if (!fill(table.name, library, NCCLGUARD_QUOTE(name))) return NCCLGUARD_QUOTE(name);
   NCCLGUARD_DRIVER_CALLS(NCCLGUARD_FILL)
-  if (!fill(table.capture_info, library, "cuStreamGetCaptureInfo_v2")) return "cuStreamGetCaptureInfo_v2";
+#define NCCLGUARD_FILL_AS(member, symbol) \
+  if (!fill(table.member, library, symbol)) return symbol;
+  NCCLGUARD_FILL_AS(capture_info, "cuStreamGetCaptureInfo_v2")
+  NCCLGUARD_FILL_AS(add_kernel_node, "cuGraphAddKernelNode")
+  NCCLGUARD_FILL_AS(add_edges, "cuGraphAddDependencies")
+  NCCLGUARD_FILL_AS(plain_dependencies, "cuGraphNodeGetDependencies")
+  if (!fill(table.kernel_node, library, "cuGraphKernelNodeGetParams_v2")) {
+    NCCLGUARD_FILL_AS(kernel_node, "cuGraphKernelNodeGetParams")
+  }
+  fill(table.dependencies, library, "cuGraphNodeGetDependencies_v2");
+  fill(table.function_of, library, "cuKernelGetFunction");
   fill(table.name_of[0], library, "cuFuncGetName");
   fill(table.name_of[1], library, "cuKernelGetName");
   fill(table.parameter_of[0], library, "cuFuncGetParamInfo");
@@ -36,6 +46,7 @@ const char* fill_all(Driver& table, void* library) {
   fill(table.core_dump_setting, library, "cuCoredumpGetAttribute");
   table.library = library;
   table.simulated = symbol(library, "ncclguard_simulated_driver") != nullptr;
+  fill(table.simulated_ioctl, library, "ncclguard_simulated_ioctl");
   return nullptr;
 }
 

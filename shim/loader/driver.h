@@ -8,46 +8,57 @@
 namespace ncclguard::loader {
 
 // cuda.h turns each name into the symbol of its current signature, for the member and for the lookup alike.
-#define NCCLGUARD_DRIVER_CALLS(X) \
-  X(cuCtxGetCurrent)              \
-  X(cuCtxGetDevice)               \
-  X(cuCtxPopCurrent)              \
-  X(cuCtxPushCurrent)             \
-  X(cuDeviceGetAttribute)         \
-  X(cuDeviceGetName)              \
-  X(cuDeviceGetPCIBusId)          \
-  X(cuDeviceGetUuid)              \
-  X(cuDevicePrimaryCtxGetState)   \
-  X(cuDevicePrimaryCtxRelease)    \
-  X(cuDevicePrimaryCtxRetain)     \
-  X(cuDriverGetVersion)           \
-  X(cuEventCreate)                \
-  X(cuEventDestroy)               \
-  X(cuEventQuery)                 \
-  X(cuEventRecord)                \
-  X(cuGraphGetNodes)              \
-  X(cuGraphNodeGetType)           \
-  X(cuLaunchKernelEx)             \
-  X(cuMemAlloc)                   \
-  X(cuMemFree)                    \
-  X(cuMemGetAddressRange)         \
-  X(cuMemGetInfo)                 \
-  X(cuMemHostGetDevicePointer)    \
-  X(cuMemHostRegister)            \
-  X(cuMemcpyDtoDAsync)            \
-  X(cuMemsetD32Async)             \
-  X(cuMemsetD8Async)              \
-  X(cuModuleGetFunction)          \
-  X(cuModuleLoadData)             \
-  X(cuStreamCreate)               \
-  X(cuStreamGetCtx)               \
-  X(cuStreamGetFlags)             \
-  X(cuStreamGetPriority)          \
-  X(cuStreamIsCapturing)          \
-  X(cuStreamQuery)                \
-  X(cuStreamSynchronize)          \
-  X(cuStreamWaitEvent)            \
-  X(cuStreamWriteValue64)         \
+#define NCCLGUARD_DRIVER_CALLS(X)  \
+  X(cuCtxGetCurrent)               \
+  X(cuCtxGetDevice)                \
+  X(cuCtxGetStreamPriorityRange)   \
+  X(cuCtxPopCurrent)               \
+  X(cuCtxPushCurrent)              \
+  X(cuDeviceGetAttribute)          \
+  X(cuDeviceGetName)               \
+  X(cuDeviceGetPCIBusId)           \
+  X(cuDeviceGetUuid)               \
+  X(cuDevicePrimaryCtxGetState)    \
+  X(cuDevicePrimaryCtxRelease)     \
+  X(cuDevicePrimaryCtxRetain)      \
+  X(cuDriverGetVersion)            \
+  X(cuEventCreate)                 \
+  X(cuEventDestroy)                \
+  X(cuEventQuery)                  \
+  X(cuEventRecord)                 \
+  X(cuGraphChildGraphNodeGetGraph) \
+  X(cuGraphClone)                  \
+  X(cuGraphDestroy)                \
+  X(cuGraphDestroyNode)            \
+  X(cuGraphExecDestroy)            \
+  X(cuGraphInstantiateWithFlags)   \
+  X(cuGraphKernelNodeGetAttribute) \
+  X(cuGraphKernelNodeSetAttribute) \
+  X(cuGraphNodeFindInClone)        \
+  X(cuGraphNodeSetEnabled)         \
+  X(cuGraphGetNodes)               \
+  X(cuGraphNodeGetType)            \
+  X(cuLaunchKernelEx)              \
+  X(cuMemAlloc)                    \
+  X(cuMemFree)                     \
+  X(cuMemGetAddressRange)          \
+  X(cuMemGetInfo)                  \
+  X(cuMemHostGetDevicePointer)     \
+  X(cuMemHostRegister)             \
+  X(cuMemcpyDtoDAsync)             \
+  X(cuMemsetD32Async)              \
+  X(cuMemsetD8Async)               \
+  X(cuModuleGetFunction)           \
+  X(cuModuleLoadData)              \
+  X(cuStreamCreate)                \
+  X(cuStreamGetCtx)                \
+  X(cuStreamGetFlags)              \
+  X(cuStreamGetPriority)           \
+  X(cuStreamIsCapturing)           \
+  X(cuStreamQuery)                 \
+  X(cuStreamSynchronize)           \
+  X(cuStreamWaitEvent)             \
+  X(cuStreamWriteValue64)          \
   X(cuThreadExchangeStreamCaptureMode)
 
 struct Driver {
@@ -55,6 +66,15 @@ struct Driver {
   NCCLGUARD_DRIVER_CALLS(NCCLGUARD_MEMBER)
 #undef NCCLGUARD_MEMBER
   CUresult (*capture_info)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode**, size_t*);
+
+  // The first forms of these calls, which every driver has. They take the start of CUDA_KERNEL_NODE_PARAMS.
+  CUresult (*add_kernel_node)(CUgraphNode*, CUgraph, const CUgraphNode*, size_t, const CUDA_KERNEL_NODE_PARAMS*);
+  CUresult (*add_edges)(CUgraph, const CUgraphNode*, const CUgraphNode*, size_t);
+  CUresult (*plain_dependencies)(CUgraphNode, CUgraphNode*, size_t*);
+  // Its second form, where the driver has that.
+  CUresult (*kernel_node)(CUgraphNode, CUDA_KERNEL_NODE_PARAMS*);
+  decltype(&::cuGraphNodeGetDependencies) dependencies;  // null before 12.3
+  decltype(&::cuKernelGetFunction) function_of;          // null before 12.0
 
   // Null in drivers before 12.3 or 12.4. In each pair the first takes a CUfunction, the second a CUkernel.
   CUresult (*name_of[2])(const char**, void*);
@@ -64,6 +84,7 @@ struct Driver {
 
   void* library;
   bool simulated;
+  int (*simulated_ioctl)(int, unsigned long, ...);  // stands in for the kernel driver
 };
 
 inline constexpr const char* kDriverLibrary = "libcuda.so.1";

@@ -30,6 +30,20 @@ struct Table {
     return address < after->second.end() ? after : by_base.end();
   }
 
+  Allocation joined(std::map<uint64_t, Allocation>::iterator place) {
+    const auto adjoin = [](const Allocation& lower, const Allocation& upper) {
+      return lower.kind == AllocationKind::kMapped && upper.kind == lower.kind && lower.end() == upper.base;
+    };
+    auto first = place;
+    auto last = place;
+    while (first != by_base.begin() && adjoin(std::prev(first)->second, first->second)) --first;
+    while (std::next(last) != by_base.end() && adjoin(last->second, std::next(last)->second)) ++last;
+    Allocation whole = place->second;
+    whole.base = first->first;
+    whole.bytes = last->second.end() - whole.base;
+    return whole;
+  }
+
   // Whatever overlaps a new allocation was freed unseen, as a destroyed pool's memory is.
   void clear(const Allocation& allocation) {
     if (const auto stale = holding(allocation.base); stale != by_base.end()) by_base.erase(stale);
@@ -114,12 +128,23 @@ std::optional<Allocation> find_allocation(uint64_t address, uint64_t wanted_end)
   return found;
 }
 
-bool recently_freed(uint64_t address) {
-  const auto records = journal::slots<format::Memory>();
-  return std::any_of(records.begin(), records.end(), [&](const format::Memory& record) {
-    return safe::load(record.seq) != 0 && record.event <= format::MemoryEvent::kUnmap &&
-           address - record.address < record.bytes;
-  });
+std::pair<Allocation, Allocation> allocations_around(uint64_t address) {
+  auto& table = for_process<Table>();
+  const std::lock_guard lock(table.mutex);
+  const auto above = table.by_base.upper_bound(address);
+  return {above != table.by_base.begin() ? table.joined(std::prev(above)) : Allocation{},
+          above != table.by_base.end() ? table.joined(above) : Allocation{}};
+}
+
+std::optional<format::Memory> recent_free(uint64_t address, uint64_t bytes) {
+  std::optional<format::Memory> newest;
+  for (const format::Memory& record : journal::slots<format::Memory>()) {
+    if (safe::load(record.seq) > (newest ? newest->seq : 0) && record.event <= format::MemoryEvent::kUnmap &&
+        address < record.address + record.bytes && record.address < address + bytes) {
+      newest = record;
+    }
+  }
+  return newest;
 }
 
 void note_graph_use(std::span<const uint64_t> words, const std::shared_ptr<Graph>& graph, uint32_t position) {
@@ -161,13 +186,6 @@ void Release::confirm(format::MemoryEvent event) {
     table.unmapped = {std::min(table.unmapped.first, range.first), std::max(table.unmapped.second, range.second)};
   }
   table.update_graphs(range, &record_);
-}
-
-void Release::confirm_silently() {
-  auto& table = for_process<Table>();
-  const std::lock_guard lock(table.mutex);
-  for (const auto& [base, allocation] : entries_) table.graph_uses.forget({base, allocation.end()});
-  entries_.clear();
 }
 
 }  // namespace ncclguard::progress

@@ -40,8 +40,12 @@ std::map<format::Site, format::Holder> held_by_site(int device);
 // The allocation that holds `address`. Adjacent mappings are joined up to `wanted_end`.
 std::optional<Allocation> find_allocation(uint64_t address, uint64_t wanted_end);
 
-// Whether a recent free or unmap covered the address.
-bool recently_freed(uint64_t address);
+// The allocations that start at or below the address, and above it, each joined with the mappings that adjoin it.
+// One that is missing has no bytes.
+std::pair<Allocation, Allocation> allocations_around(uint64_t address);
+
+// The newest of the recent frees and unmaps that reached into these bytes.
+std::optional<format::Memory> recent_free(uint64_t address, uint64_t bytes = 1);
 
 // A graph's node was given these words. While memory that one points into is freed, the node is flagged.
 void note_graph_use(std::span<const uint64_t> words, const std::shared_ptr<Graph>& graph, uint32_t position);
@@ -63,7 +67,7 @@ class Release {
 
   void confirm(format::MemoryEvent event);
   // For a free that is only being captured: each replay allocates the memory anew.
-  void confirm_silently();
+  void confirm_silently() { entries_.clear(); }
 
  private:
   format::Memory record_;

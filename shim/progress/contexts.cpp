@@ -24,13 +24,16 @@ namespace {
 
 using loader::driver;
 
+constexpr const char* kMark = "ncclguard_mark";
+constexpr const char* kMarkEnd = "ncclguard_mark_end";
+
 std::array<Context*, kMaxContexts> g_contexts;
 std::atomic<size_t> g_count{0};
 std::mutex g_setting_up;
 uint32_t g_last_id = 0;
 
 size_t stream_slots() { return journal::slots<format::Stream>().size(); }
-size_t lane_bytes() { return journal::slots<format::Graph>().size() * format::kGraphLanes * sizeof(uint64_t); }
+size_t graph_bytes() { return (journal::slots<format::Graph>().size() + 1) * sizeof(GraphWords); }
 
 CUcontext active_primary(CUdevice device) {
   unsigned flags = 0;
@@ -104,17 +107,16 @@ Context* free_slot() {
 }
 
 void prepare_marks(Context& context) {
-  context.marker = nullptr;
+  context.graph_counters = 0;
   context.stream_writes = false;
+  context.mark_module = load_kernels(ncclguard_marker_image, {{kMark, &context.mark}, {kMarkEnd, &context.mark_end}});
   const format::TagMode mode = options::get().tags;
   if (mode == format::TagMode::kCollective) return;
-  if (context.marks.pin(stream_slots() * sizeof(uint64_t) + lane_bytes())) {
+  if (context.marks.pin(stream_slots() * sizeof(uint64_t) + graph_bytes())) {
     // With one connection, a stream write behind a running kernel holds up every other stream.
     context.stream_writes = mode == format::TagMode::kExact || !context.single_connection();
-    context.lane_counters = allocate_zeroed(lane_bytes(), context.own_stream);
-    if (context.lane_counters != 0 && load_kernels(ncclguard_marker_image, {{"ncclguard_mark", &context.marker}})) {
-      return;
-    }
+    if (context.mark_module != nullptr) context.graph_counters = allocate_zeroed(graph_bytes(), context.own_stream);
+    if (context.graph_counters != 0) return;
   }
   options::warn("could not set up progress markers on the GPU; a fault inside a graph will name the whole graph");
 }
@@ -144,6 +146,9 @@ Context* set_up(CUcontext handle) {
   journal::commit(*context->record, describe(device), &format::Context::id);
   if (driver().simulated) safe::set_bits(journal::process().flags, format::kSimulated);
   context->primary = active_primary(device) == handle;
+  int multiprocessors = 0;
+  driver().cuDeviceGetAttribute(&multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
+  context->multiprocessors = multiprocessors;
   context->own_stream = own_stream;
   context->own_word = allocate_zeroed(sizeof(uint32_t), own_stream);
   context->default_stream = nullptr;
@@ -161,9 +166,13 @@ Context* set_up(CUcontext handle) {
 
 }  // namespace
 
-uint64_t* Context::lane_marks(size_t graph_slot) const {
-  return marks.host<uint64_t>() + stream_slots() + graph_slot * format::kGraphLanes;
+GraphWords* Context::graph_words(size_t graph_slot) const {
+  return reinterpret_cast<GraphWords*>(stream_mark(stream_slots())) + graph_slot;
 }
+
+GraphWords* Context::spare_graph_words() const { return graph_words(journal::slots<format::Graph>().size()); }
+
+fault::OwnKernels Context::own_kernels() const { return {mark_module, {{{mark, kMark}, {mark_end, kMarkEnd}}}}; }
 
 std::span<Context* const> all_contexts() { return {g_contexts.data(), g_count.load(std::memory_order_acquire)}; }
 

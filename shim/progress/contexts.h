@@ -8,8 +8,10 @@
 #include <mutex>
 #include <span>
 
+#include "fault/kernel_code.h"
 #include "ncclguard/format.h"
 #include "progress/device_support.h"
+#include "progress/marker.h"
 #include "progress/tag_pool.h"
 #include "safe/words.h"
 
@@ -32,10 +34,13 @@ struct Context {
   CUstream own_stream = nullptr;
   CUdeviceptr own_word = 0;  // starts at 0; work on `own_stream` tells kernels through it how far it has got
 
-  PinnedMemory marks;  // a word per stream slot, then one per graph slot and lane
+  PinnedMemory marks;  // a word per stream slot, then GraphWords per graph slot
   std::atomic<bool> stream_writes{false};
-  CUfunction marker = nullptr;
-  CUdeviceptr lane_counters = 0;
+  CUmodule mark_module = nullptr;
+  CUfunction mark = nullptr;
+  CUfunction mark_end = nullptr;
+  CUdeviceptr graph_counters = 0;  // GraphWords per graph slot; 0 where graphs get no marks
+  uint32_t multiprocessors = 0;
 
   alignas(64) std::mutex polling;  // held during each poll
   std::atomic<int> pauses{0};
@@ -49,7 +54,9 @@ struct Context {
   [[nodiscard]] uint32_t id() const { return safe::load(record->id); }
   [[nodiscard]] bool single_connection() const { return (safe::load(record->flags) & format::kSingleConnection) != 0; }
   [[nodiscard]] uint64_t* stream_mark(size_t stream_slot) const { return marks.host<uint64_t>() + stream_slot; }
-  [[nodiscard]] uint64_t* lane_marks(size_t graph_slot) const;
+  [[nodiscard]] GraphWords* graph_words(size_t graph_slot) const;
+  [[nodiscard]] GraphWords* spare_graph_words() const;  // which nothing reads
+  [[nodiscard]] fault::OwnKernels own_kernels() const;
 };
 
 // Sets a context up when it is first seen. Null for a null handle, and when the table or the heap is full.

@@ -29,13 +29,14 @@ CUdeviceptr allocate_zeroed(size_t bytes, CUstream stream) {
   return made ? memory : 0;
 }
 
-bool load_kernels(const char* image, std::initializer_list<std::pair<const char*, CUfunction*>> kernels) {
+CUmodule load_kernels(const char* image, std::initializer_list<std::pair<const char*, CUfunction*>> kernels) {
   CUmodule module = nullptr;
-  if (driver().cuModuleLoadData(&module, image) != CUDA_SUCCESS) return false;
+  if (driver().cuModuleLoadData(&module, image) != CUDA_SUCCESS) return nullptr;
   // Under lazy loading it is this lookup that loads a kernel, so that its first launch waits for nothing.
-  return std::all_of(kernels.begin(), kernels.end(), [&](const auto& kernel) {
+  const bool found = std::all_of(kernels.begin(), kernels.end(), [&](const auto& kernel) {
     return driver().cuModuleGetFunction(kernel.second, module, kernel.first) == CUDA_SUCCESS;
   });
+  return found ? module : nullptr;
 }
 
 bool launch_own(const OwnLaunch& launch, void* parameter) {

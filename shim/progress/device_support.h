@@ -33,7 +33,8 @@ class PinnedMemory {
 // Returns 0 on failure. `stream` is a private one.
 CUdeviceptr allocate_zeroed(size_t bytes, CUstream stream);
 
-bool load_kernels(const char* image, std::initializer_list<std::pair<const char*, CUfunction*>> kernels);
+// Returns null on failure.
+CUmodule load_kernels(const char* image, std::initializer_list<std::pair<const char*, CUfunction*>> kernels);
 
 struct OwnLaunch {
   CUfunction kernel;

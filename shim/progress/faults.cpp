@@ -11,6 +11,8 @@
 #include "ncclguard/vendor/cuda.h"
 #include "options/masking.h"
 #include "progress/allocations.h"
+#include "progress/gpu_fault.h"
+#include "progress/graphs.h"
 #include "progress/poller.h"
 #include "safe/system.h"
 
@@ -28,16 +30,7 @@ void save_marks(const Context& context) {
     if (stream->context != &context) continue;
     safe::store(stream->record->marked, safe::load(*context.stream_mark(stream->index)));
   }
-  const auto graphs = journal::slots<format::Graph>();
-  const size_t used = std::min<size_t>(graphs.size(), safe::load(journal::section<format::Graph>().claimed));
-  for (size_t slot = 0; slot < used; ++slot) {
-    format::Graph& graph = graphs[slot];
-    if (safe::load(graph.id) == 0 || graph.context != context.id()) continue;
-    for (size_t lane = 0; lane < format::kGraphLanes; ++lane) {
-      const uint64_t word = safe::load(context.lane_marks(slot)[lane]);
-      graph.passed[lane] = word >> 32 == graph.id ? static_cast<uint32_t>(word) : 0;
-    }
-  }
+  Graph::save_marks(context);
   safe::set_bits(context.record->flags, format::kMarksFinal);
 }
 
@@ -51,6 +44,7 @@ bool raise_once(Context& context, format::Incident incident) {
     while (context.fault_recorded == 0 && safe::now() < deadline) {
       safe::wait_on(context.fault_recorded, 0, kRecordingTimeout);
     }
+    record_gpu_fault(context);  // this thread may be the one that fetched it
     return false;
   }
   context.abandoned = true;
@@ -59,6 +53,7 @@ bool raise_once(Context& context, format::Incident incident) {
   safe::store(context.record->error_time, now);
   safe::store(context.record->blind, querying_since != 0 ? querying_since : now);
   save_marks(context);
+  record_gpu_fault(context);
   report_progress();
 
   incident.context = context.id();

@@ -31,8 +31,6 @@ class GraphUses {
     }
   }
 
-  void forget(const Range& allocation) { by_allocation_.erase(allocation); }
-
  private:
   struct Node {
     uint64_t pointer;

@@ -1,7 +1,5 @@
-// Graphs built by stream capture. A replay passes no launch hook, so its nodes are recorded as they are captured.
+// An executable graph in the journal. A replay passes no launch hook, so its nodes are recorded beforehand.
 #pragma once
-
-#include <cuda.h>
 
 #include <functional>
 #include <map>
@@ -10,90 +8,80 @@
 #include <span>
 #include <vector>
 
+#include "progress/arguments.h"
 #include "progress/contexts.h"
 #include "progress/streams.h"
 
 namespace ncclguard::progress {
 
-// Lives as long as the job holds the graph or an executable made from it.
+// Runs after each replay is submitted, with the graph's id and the replay's place on its stream.
+using ReplayCallback = std::function<void(uint32_t graph, const Position& position)>;
+
+struct GraphNode {
+  format::GraphNode record{};
+  std::vector<uint64_t> pointers;  // those of its arguments that may be some
+};
+
 class Graph : public std::enable_shared_from_this<Graph> {
  public:
-  // `extends` says that the capture adds to an existing graph, whose other nodes were not seen.
-  Graph(Context& context, bool extends);
+  explicit Graph(Context& context);
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
   ~Graph();
 
   [[nodiscard]] Context& context() const { return context_; }
   [[nodiscard]] uint32_t id() const { return record_.id; }
+  [[nodiscard]] uint64_t replays() const { return safe::load(record_.replays); }
+  // Where its marks write. Null where the journal has no room for it.
+  [[nodiscard]] GraphWords* words() const;
 
-  // Before a kernel is captured: adds a marker where the stream's lane is due one. Ahead of the kernel, it leaves the
-  // job's own node as the newest, which is the one that programs ask the capture for.
-  void before_kernel(CUstream stream);
-  void own_kernel_added();
-  void add_node(CUstream stream, const format::Launch& launch);
-  // The stream's newest node was given these words; notes those that point into device memory.
-  void node_uses(CUstream stream, std::span<const uint64_t> words);
+  void flag(uint32_t flags) { safe::set_bits(record_.flags, flags); }
+  void note_site(format::Site site);  // the first one stays
+  // Once, before any replay. Nodes are in the order of their positions.
+  void set_nodes(std::span<GraphNode> nodes, std::vector<ReplayCallback> callbacks);
+  // `flags` is 0, or kMarkAfter with what goes with it.
+  void set_mark(uint32_t position, uint16_t flags);
+  // `work` is null where it is not known.
+  void node_changed(uint32_t position, GraphNode* work);
+
   // A node is flagged until each of these frees has been made good. `seq` is that of the free.
   void memory_freed(uint32_t position, const format::Memory& freed);
   void memory_restored(uint32_t position, uint64_t seq);
 
-  // Flags the graph where it holds work that did not come from the capture, such as a conditional node.
-  void check_complete(CUgraph handle);
-
-  // `callback` runs after each replay is submitted, with its place on its stream.
-  using ReplayCallback = std::function<void(const Position& position)>;
-  void on_replay(ReplayCallback callback);
   uint64_t begin_replay();
   void end_replay(bool accepted, const Position& position);
 
- private:
-  struct Lane {
-    CUstream stream = nullptr;
-    uint32_t thread = 0;  // tells per-thread default streams apart
-    uint32_t kernels_since_marker = 0;
-    bool marker_pending = false;
-    uint32_t newest = 0;
-  };
+  // After a fault, for the graphs of that context.
+  static void save_marks(const Context& context);
+  static void flag_nodes(const Context& context, const PointerTest& test);
 
+ private:
   struct Node {
     format::GraphNode* record = nullptr;  // null where the table had no room
+    std::vector<uint64_t> pointers;
     uint32_t frees = 0;
+    bool changed = false;  // the frees are those of its first arguments, and no longer count
   };
   struct Free {
     format::Memory record;
     uint32_t nodes = 0;
   };
 
-  bool make_room();
-  void publish_frees(const Node& changed);
-  Lane& lane_of(CUstream stream);
-  [[nodiscard]] size_t index_of(const Lane& lane) const { return &lane - lanes_.data(); }
+  void publish_frees(const Node& node);
 
   Context& context_;
   format::Graph* const slot_;  // null where the journal's table had no room
   format::Graph unlisted_{};
   format::Graph& record_;
-  const bool marked_;
+  Graph* newer_ = nullptr;  // in the list of all graphs
+  Graph* older_ = nullptr;
   std::mutex mutex_;
-  std::vector<Lane> lanes_;
   std::vector<Node> nodes_;         // by position
   std::map<uint64_t, Free> frees_;  // by seq
   uint64_t kernels_ = 0;
-  uint64_t own_kernels_ = 0;
   std::vector<ReplayCallback> callbacks_;
 };
 
-// The graph that a stream is capturing into, or null.
-std::shared_ptr<Graph> graph_captured_by(CUstream stream);
-std::shared_ptr<Graph> graph_of(CUgraphExec executable);
-bool any_capture_open();
-
-// These follow the driver calls of the same names. Streams are explicit.
-void capture_began(Context& context, CUstream origin, bool extends);
-void capture_ended(CUstream origin, CUgraph graph);  // null where the capture failed
-void graph_instantiated(CUgraphExec executable, CUgraph graph);
-void graph_destroyed(const void* graph_or_executable);
-void graphs_destroyed(const Context& context);
+LaneWord read_lane(const GraphWords& words, size_t lane);
 
 }  // namespace ncclguard::progress

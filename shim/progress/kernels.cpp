@@ -1,8 +1,8 @@
 #include "progress/kernels.h"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
-#include <cstring>
 #include <memory_resource>
 #include <mutex>
 #include <string_view>
@@ -27,8 +27,20 @@ struct Entry {
   void* handle = nullptr;
   std::atomic<uint32_t> generation{0};
   std::atomic<format::Text> name{0};
+  std::atomic<uint64_t> contexts{0};  // those whose function has been noted, by Context::index
   std::atomic<bool> nccl{false};
+  std::atomic<bool> is_function{false};  // or else a CUkernel
+  PointerSlots pointers;
 };
+
+struct Function {
+  uint32_t context;  // Context::id
+  format::Text name;
+  uint64_t number;
+};
+
+static_assert(kMaxContexts <= 64);
+uint64_t bit_of(const Context& context) { return uint64_t{1} << context.index; }
 
 // A leak checker wants a pointer to the start of each block, and a monotonic buffer keeps only one to its end.
 class KeptBlocks : public std::pmr::memory_resource {
@@ -47,6 +59,8 @@ struct Registry {
   KeptBlocks blocks;
   std::pmr::monotonic_buffer_resource memory{&blocks};     // keeps the entries on a few pages
   std::pmr::unordered_map<void*, Entry> entries{&memory};  // never erased, so that `g_recent` can point into it
+  std::unordered_map<const void*, Function> functions;
+  uint64_t functions_noted = 0;
 };
 
 std::atomic<uint32_t> g_generation{1};
@@ -67,50 +81,58 @@ void set_name(Entry& entry, std::string_view name) {
 
 bool driver_names_kernels() { return driver().name_of[0] != nullptr; }
 
-std::string_view ask_name(void* handle) {
+void ask_name(Entry& entry, void* handle) {
   const char* name = nullptr;
-  for (const auto name_of : driver().name_of) {
-    if (name_of != nullptr && name_of(&name, handle) == CUDA_SUCCESS) break;
+  entry.is_function = driver().name_of[0](&name, handle) == CUDA_SUCCESS;
+  if (!entry.is_function && driver().name_of[1] != nullptr) driver().name_of[1](&name, handle);
+  set_name(entry, name != nullptr ? name : "");
+}
+
+// A CUkernel has a function in each context. Asking for it loads it, as the launch is about to.
+void note_function(const Entry& entry, const Context& context) {
+  auto* function = static_cast<CUfunction>(entry.handle);
+  if (entry.name == 0 || !driver_names_kernels()) return;
+  if (!entry.is_function) {
+    const loader::CurrentContext current(context.handle);
+    if (driver().function_of(&function, static_cast<CUkernel>(entry.handle)) != CUDA_SUCCESS) return;
   }
-  return name != nullptr ? name : "";
+  auto& registry = for_process<Registry>();
+  const std::lock_guard lock(registry.mutex);
+  registry.functions[function] = {context.id(), entry.name, ++registry.functions_noted};
 }
 
 // Without memory for an entry, the driver is asked at each launch.
-[[gnu::noinline]] Kernel refresh(void* handle, std::atomic<const Entry*>& recent) {
+[[gnu::noinline]] Kernel refresh(void* handle, const Context& context, void** parameters,
+                                 std::atomic<const Entry*>& recent) {
   Entry unlisted;
   Entry* entry = &unlisted;
   const bool listed = loader::if_memory_allows([&] { entry = &entry_of(handle); });
   const uint32_t generation = g_generation;
-  if (entry->generation != generation && driver_names_kernels()) set_name(*entry, ask_name(handle));
+  if (entry->generation != generation) {
+    if (driver_names_kernels()) ask_name(*entry, handle);
+    entry->contexts = 0;
+  }
+  if (listed && (entry->contexts & bit_of(context)) == 0) {
+    loader::if_memory_allows([&] { note_function(*entry, context); });
+    entry->pointers.choose(handle, parameters);
+    entry->contexts |= bit_of(context);
+  }
   entry->generation = generation;
   if (listed) recent.store(entry, std::memory_order_release);
-  return {entry->name, entry->nccl};
-}
-
-void append_words(std::vector<uint64_t>& words, const void* bytes, size_t size) {
-  for (size_t offset = 0; offset + sizeof(uint64_t) <= size; offset += sizeof(uint64_t)) {
-    std::memcpy(&words.emplace_back(), static_cast<const char*>(bytes) + offset, sizeof(uint64_t));
-  }
-}
-
-void append_packed(std::vector<uint64_t>& words, void** extra) {
-  const void* buffer = nullptr;
-  size_t size = 0;
-  for (; extra[0] != CU_LAUNCH_PARAM_END; extra += 2) {
-    if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER) buffer = extra[1];
-    if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE) size = *static_cast<const size_t*>(extra[1]);
-  }
-  if (buffer != nullptr) append_words(words, buffer, size);
+  return {entry->name, entry->nccl, listed ? &entry->pointers : nullptr};
 }
 
 }  // namespace
 
-[[gnu::hot]] Kernel kernel_of(void* handle) {
+[[gnu::hot]] Kernel kernel_of(void* handle, const Context& context, void** parameters) {
   if (handle == nullptr) return {};
   auto& recent = g_recent[bucket_of<kRecentBits>(handle)];
   const Entry* entry = recent.load(std::memory_order_acquire);
-  if (entry == nullptr || entry->handle != handle || entry->generation != g_generation) return refresh(handle, recent);
-  return {entry->name, entry->nccl};
+  if (entry == nullptr || entry->handle != handle || entry->generation != g_generation ||
+      (entry->contexts & bit_of(context)) == 0) {
+    return refresh(handle, context, parameters, recent);
+  }
+  return {entry->name, entry->nccl, &entry->pointers};
 }
 
 void kernel_looked_up(void* handle, const char* name) {
@@ -124,22 +146,20 @@ void kernel_aliased(void* handle, void* original) {
 
 void kernels_unloaded() { ++g_generation; }
 
-std::vector<uint64_t> argument_words(void* handle, void** parameters, void** extra) {
-  std::vector<uint64_t> words;
-  if (parameters == nullptr) {
-    if (extra != nullptr) append_packed(words, extra);
-    return words;
-  }
-  for (const auto parameter_of : driver().parameter_of) {
-    size_t index = 0;
-    size_t offset = 0;
-    size_t size = 0;
-    for (; parameter_of != nullptr && parameter_of(handle, index, &offset, &size) == CUDA_SUCCESS; ++index) {
-      append_words(words, parameters[index], size);
+std::vector<fault::LoadedKernel> loaded_kernels(const Context& context) {
+  std::vector<std::pair<uint64_t, fault::LoadedKernel>> by_age;
+  {
+    auto& registry = for_process<Registry>();
+    const std::lock_guard lock(registry.mutex);
+    for (const auto& [function, it] : registry.functions) {
+      if (it.context == context.id()) by_age.push_back({it.number, {function, it.name}});
     }
-    if (index != 0) break;
   }
-  return words;
+  std::ranges::sort(by_age, std::ranges::greater(), [](const auto& it) { return it.first; });
+  std::vector<fault::LoadedKernel> kernels;
+  kernels.reserve(by_age.size());
+  for (const auto& [number, kernel] : by_age) kernels.push_back(kernel);
+  return kernels;
 }
 
 }  // namespace ncclguard::progress

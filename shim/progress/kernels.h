@@ -5,15 +5,22 @@
 #include <vector>
 
 #include "ncclguard/format.h"
+#include "progress/arguments.h"
+#include "progress/contexts.h"
 
 namespace ncclguard::progress {
 
 struct Kernel {
   format::Text name = 0;
   bool nccl = false;
+  const PointerSlots* pointers = nullptr;  // null without memory
 };
 
-Kernel kernel_of(void* handle);
+// For a launch with these parameters, which may be null.
+Kernel kernel_of(void* handle, const Context& context, void** parameters);
+
+// All that were ever launched in the context, newest first.
+std::vector<fault::LoadedKernel> loaded_kernels(const Context& context);
 
 // Drivers before 12.3 cannot name a handle, so there the job's own lookups are noted.
 void kernel_looked_up(void* handle, const char* name);
@@ -21,8 +28,5 @@ void kernel_aliased(void* handle, void* original);
 
 // A module or context has gone, and its handles may come back as other kernels.
 void kernels_unloaded();
-
-// Every aligned 8-byte word of a launch's arguments: the pointers are among them.
-std::vector<uint64_t> argument_words(void* handle, void** parameters, void** extra);
 
 }  // namespace ncclguard::progress

@@ -81,7 +81,7 @@ void count(LaunchKind kind) {
   if (target_.context == nullptr) return {};
   const bool accepted = result == CUDA_SUCCESS;
   if (target_.capturing) {
-    if (accepted) target_.capture->add_node(target_.handle, launch_);
+    if (accepted) target_.capture->captured(target_.handle, launch_);
     return {};
   }
   // Under CUDA_LAUNCH_BLOCKING the launch that faults is the one that returns the sticky error.

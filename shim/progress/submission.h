@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "progress/graphs.h"
+#include "progress/graph_sources.h"
 #include "progress/streams.h"
 
 namespace ncclguard::progress {
@@ -16,7 +16,7 @@ struct Target {
   CUstream handle = nullptr;  // explicit
   Context* context = nullptr;
   Stream* stream = nullptr;
-  std::shared_ptr<Graph> capture;
+  std::shared_ptr<GraphSource> capture;
   bool capturing = false;
 };
 

@@ -9,7 +9,10 @@ from harness import ROOT
 
 ORDER = {
     "include": ["ncclguard"],
-    "shim": "safe options journal loader callsite incident health progress collective guard hooks".split(),  # noqa: SIM905
+    "shim": [
+        *("safe", "options", "journal", "loader", "callsite", "incident", "health", "fault"),
+        *("progress", "graph", "collective", "guard", "hooks"),
+    ],
     "tools": ["dossier", "symbols", "analysis", "rules", "verdict", "report", "cli", "doctor", "bench"],
 }
 INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)

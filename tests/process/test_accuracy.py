@@ -38,9 +38,9 @@ def accuracy(*arguments):
 
 
 def test_planted_faults_lie_in_their_windows_and_rescoring_agrees(tmp_path):
-    cases = ["beside a collective", "graph replays", "stopped process"]
+    cases = ["beside a collective", "dependent launches", "graph replays", "stopped process"]
     measured = accuracy(
-        *("--programs", BUILD / "sim/tools/bench/accuracy", "--faults", "5", "--jobs", "2"),
+        *("--programs", BUILD / "sim/tools/bench/accuracy", "--faults", "6", "--jobs", "2"),
         *(f"--case={case}" for case in cases),
         *("--results", tmp_path / "results", "--archive", tmp_path / "archive"),
     )
@@ -48,6 +48,8 @@ def test_planted_faults_lie_in_their_windows_and_rescoring_agrees(tmp_path):
     results = [json.loads(line) for line in (tmp_path / "results").read_text().splitlines()]
     assert {result["case"] for result in results} == set(cases)
     assert all(result["in_window"] and result["listed"] for result in results)
+    assert not any(result["wrong"] for result in results)
+    assert all(result["has_address"] for result in results if result["address"])
     reruns = [result for result in results if result["setting"]]
     assert reruns
     assert all(result["first"] and result["proved"] for result in reruns)
@@ -58,7 +60,7 @@ def test_the_figures_for_a_real_gpu_have_not_fallen(tmp_path):
     rescored = accuracy("--rescore", ROOT / "tests/fixtures/jobs/accuracy.tar", "--results", tmp_path / "results")
     assert rescored.returncode == 0, rescored.stdout + rescored.stderr
     results = [json.loads(line) for line in (tmp_path / "results").read_text().splitlines()]
-    assert [result["trial"] for result in results if result["named"] and not result["first"]] == []
+    assert [result["trial"] for result in results if result["wrong"]] == []
     for key, floor in FLOORS.items():
         own = [result for result in results if (result["case"], bool(result["setting"])) == key]
         got = Figures(len(own), *(sum(result[name] for result in own) for name in Figures._fields[1:]))

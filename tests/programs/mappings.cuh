@@ -21,13 +21,13 @@ void call_driver(const char* name, Arguments... arguments) {
 
 class Pages {
  public:
-  // Reserves the addresses, and maps them all at once.
-  explicit Pages(size_t count) {
+  // Reserves the addresses, and maps them all at once. A gap that stays unmapped may follow.
+  explicit Pages(size_t count, size_t gap = 0) {
     properties_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
     properties_.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
     CHECK(cudaGetDevice(&properties_.location.id));
     DRIVER(cuMemGetAllocationGranularity, &bytes_, &properties_, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
-    DRIVER(cuMemAddressReserve, &address_, count * bytes_, 0, 0, 0);
+    DRIVER(cuMemAddressReserve, &address_, (count + gap) * bytes_, 0, 0, 0);
     map(0, count);
   }
 

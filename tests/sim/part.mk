@@ -51,7 +51,7 @@ SIM_SYMBOLIC := -Wl,-Bsymbolic
 
 $(SIM_DRIVER): $(call sim_objects,driver) $(call sim_objects,common) \
     $(patsubst %.cu,$(OBJ)/sim/%.o,$(wildcard shim/*/*.cu)) $(SIM_DEVICE)
-	$(call link_simulated_library,cu*; ncclguard_simulated_driver;,,$(SIM_SYMBOLIC))
+	$(call link_simulated_library,cu*; ncclguard_simulated_*;,,$(SIM_SYMBOLIC))
 	ln -sf $(@F) $(@D)/libcuda.so
 $(SIM_RUNTIME): $(call sim_objects,runtime) | $(SIM_DRIVER)
 	$(call link_simulated_library,cuda*; __cuda*; sim_register_kernel;,$(@F),$(SIM_SYMBOLIC))

@@ -40,6 +40,7 @@ void read_texts(TextReader& read, Process& process) {
   for (const auto& incident : process.incidents) keep({incident.call, incident.message, incident.cuda_call});
   for (const auto& exception : process.exceptions) keep({exception.type, exception.message});
   for (const auto& error : process.cuda_errors) keep({error.call, error.kernel, error.reason});
+  for (const auto& fault : process.gpu_faults) keep({fault.kernel, fault.file});
   for (const auto& context : process.contexts) keep({context.name, context.pci});
   for (const auto& thread : process.threads) keep({thread.call});
   for (const auto& communicator : process.communicators) keep({communicator.library});
@@ -119,6 +120,7 @@ Process load_journal(const std::shared_ptr<Bytes>& bytes, std::string path, size
   process.threads = sections.table(&format::Thread::tid);
   process.exceptions = sections.ring<format::Exception>(kMostExceptions);
   process.cuda_errors = sections.ring<format::CudaError>();
+  process.gpu_faults = sections.ring<format::GpuFault>();
   for (const auto& record : sections.ring<format::OutOfMemory>(1)) process.out_of_memory = record;
   for (const auto& record : sections.ring<format::FirstNan>(1)) process.first_nan = record.call;
   process.take_main_thread(sections.ring<format::ThreadStack>(1));

@@ -66,6 +66,7 @@ class Process {
   std::vector<format::Collective> collectives;
   std::vector<format::Exception> exceptions;
   std::vector<format::CudaError> cuda_errors;
+  std::vector<format::GpuFault> gpu_faults;
   std::optional<format::OutOfMemory> out_of_memory;
   std::optional<format::Collective> first_nan;
   std::optional<format::ThreadStack> main_thread;  // its newest snapshot

@@ -154,6 +154,7 @@ Process load_state_record(std::string_view text, std::string path) {
   process.collectives = ring<format::Collective>(record);
   process.exceptions = ring<format::Exception>(record);
   process.cuda_errors = ring<format::CudaError>(record);
+  process.gpu_faults = ring<format::GpuFault>(record);
   for (const auto& memory : rows<format::OutOfMemory>(record)) process.out_of_memory = memory;
   for (const format::Fact& fact : rows<format::Fact>(record)) {
     process.facts.push_back({std::string(process.text(fact.key)), std::string(process.text(fact.value)), fact.time});

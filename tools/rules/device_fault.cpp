@@ -23,6 +23,7 @@ DeviceFault examine(const Job& job, const Fault& fault) {
   found.site = fault.shared([&](const Suspect& it) { return job.site(*context.process, it.site); });
   if (fault.attribution.candidates.empty() && context.autopsy)
     found.kernel = symbols::demangle(context.autopsy->kernel);
+  if (found.kernel.empty()) found.kernel = symbols::demangle(std::string(context.kernel_at_pc()));
   // Which candidates are left depends on timing, so only what is known of the culprit counts.
   found.identity = fmt::format("{}|{}|{}", context.code, symbols::short_name(found.kernel), site_key(found.site));
   if (context.assertion) found.identity += "|" + context.assertion->condition;

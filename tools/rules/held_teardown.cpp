@@ -14,7 +14,8 @@ const format::Graph* graph_holding(const Process& process, uint32_t communicator
       return it.graph == graph.id && has(it, format::kNcclKernel);
     };
     if (ranges::any_of(history.collectives, replayed) ||
-        ((graph.replays == 0 || process.communicators.size() == 1) && ranges::any_of(history.graph_nodes, captured))) {
+        ((graph.replays == 0 || process.communicators.size() == 1) &&
+         (has(graph, format::kGraphCommunicates) || ranges::any_of(history.graph_nodes, captured)))) {
       return &graph;
     }
   }

@@ -48,6 +48,7 @@ enum class SectionKind : uint32_t {
   kCudaErrors,     // ring of CudaError
   kOutOfMemory,    // ring of one OutOfMemory
   kFirstNan,       // ring of one FirstNan
+  kGpuFaults,      // ring of GpuFault
 };
 inline constexpr uint32_t kMaxSections = 31;
 constexpr uint64_t bit(SectionKind section) { return uint64_t{1} << static_cast<unsigned>(section); }

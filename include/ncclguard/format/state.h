@@ -170,6 +170,15 @@ void columns(Row& row, Memory& it) {
 }
 
 template <class Row>
+void columns(Row& row, GpuFault& it) {
+  numbers(row, it.seq, it.context, it.address_kind, it.access, it.pc_offset, it.line, it.allocation_bytes);
+  for (uint64_t* address : {&it.address, &it.allocation, &it.freed.address}) row.bits(*address);
+  for (Text* text : {&it.kernel, &it.file}) row.text(*text);
+  for (Site* site : {&it.allocated_at, &it.freed.allocated_at}) row.site(*site);
+  if (it.freed.address != 0) columns(row, it.freed);
+}
+
+template <class Row>
 void columns(Row& row, Fact& it) {
   row.time(it.time);
   row.text(it.key);
@@ -222,6 +231,7 @@ constexpr std::string_view key(SectionKind section) {
     case SectionKind::kExceptions: return "exceptions";
     case SectionKind::kCudaErrors: return "cuda_errors";
     case SectionKind::kOutOfMemory: return "out_of_memory";
+    case SectionKind::kGpuFaults: return "gpu_faults";
     default: return "";
       // clang-format on
   }

@@ -49,6 +49,12 @@ inline constexpr uint16_t kNcclKernel = 32;    // one of NCCL's kernels, by its 
 inline constexpr uint16_t kMarkBefore = 64;    // GraphNode: a marker precedes it in its lane
 inline constexpr uint16_t kUsesFreed = 128;    // GraphNode: its arguments point into memory that is freed by now
 inline constexpr uint16_t kSynchronous = 256;  // a copy or memset that the host may wait for
+// These two are set after a fault whose address is known, on graph nodes and unfinished launches. See GpuFault.
+inline constexpr uint16_t kPointsAtFault = 512;    // an argument points at that address, or into the freed memory there
+inline constexpr uint16_t kUsesAllocation = 1024;  // an argument points into the allocation at or near it
+inline constexpr uint16_t kMarkAfter = 2048;       // GraphNode: a mark follows it on a side branch
+inline constexpr uint16_t kMarkYields = 4096;  // and has no priority, so a kernel with kFillsGpu keeps it from running
+inline constexpr uint16_t kFillsGpu = 8192;    // GraphNode: its blocks may leave no room for another kernel's
 
 struct KernelShape {
   uint32_t grid[3];
@@ -62,8 +68,8 @@ struct Transfer {
   uint64_t bytes;
 };
 struct Replay {
-  uint64_t graph;   // Graph::id; 0 for a graph that was not built by stream capture
-  uint64_t number;  // from 1, over all executables of that graph
+  uint64_t graph;   // Graph::id; 0 for a graph that was not recorded
+  uint64_t number;  // from 1
 };
 struct Dependency {
   uint64_t stream;  // the wait ends when this stream has finished `ordinal`
@@ -153,41 +159,6 @@ struct Memory {
   uint32_t in_nccl;  // 1 where the thread was inside an NCCL call
 };
 
-inline constexpr uint32_t kGraphLanes = 8;
-inline constexpr uint8_t kUnmarkedLane = 255;
-inline constexpr uint32_t kGraphIncomplete = 1;  // some nodes found no room
-inline constexpr uint32_t kGraphDestroyed = 2;
-inline constexpr uint32_t kGraphFollowsRemaps = 4;  // without it, a node keeps kUsesFreed once its memory is back
-
-// A captured graph. Each stream of the capture is a lane, whose nodes run in order. Markers count on the device: in
-// replay r, `passed[l] - (r - 1) * markers[l]` of lane l's markers have run. A value outside 0 to markers[l] says
-// that r is not the running replay, or that the graph also ran as a clone or child.
-struct Graph {
-  static constexpr SectionKind kSection = SectionKind::kGraphs;
-  uint32_t id;  // from 1, never reused
-  uint32_t context;
-  Nanos captured;
-  Site site;  // of its first node
-  uint32_t flags;
-  uint32_t nodes;
-  uint32_t padding;
-  uint64_t replays;
-  uint32_t markers[kGraphLanes];
-  uint32_t passed[kGraphLanes];  // modulo 2^32; valid under kMarksFinal
-  Memory freed;                  // the newest free of memory that a kUsesFreed node points into
-};
-
-struct GraphNode {
-  static constexpr SectionKind kSection = SectionKind::kGraphNodes;
-  uint32_t graph;     // Graph::id
-  uint32_t position;  // from 0, in order of capture
-  Text name;
-  Site site;
-  LaunchKind kind;
-  uint8_t lane;  // or kUnmarkedLane
-  uint16_t flags;
-};
-
 // A thread that calls NCCL or waits for the GPU.
 struct Thread {
   static constexpr SectionKind kSection = SectionKind::kThreads;
@@ -200,6 +171,6 @@ struct Thread {
 };
 
 static_assert(sizeof(Context) == 72 && sizeof(Launch) == 96 && sizeof(Stream) == 192 && sizeof(Memory) == 64);
-static_assert(sizeof(Graph) == 168 && sizeof(GraphNode) == 20 && sizeof(Thread) == 32);
+static_assert(sizeof(Thread) == 32);
 
 }  // namespace ncclguard::format

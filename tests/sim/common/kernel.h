@@ -28,6 +28,12 @@ struct FailedAssertion {
   uint3 thread;
 };
 
+struct BadAccess {
+  uintptr_t address = 0;
+  bool observed = false;  // the fault came from an access
+  bool write = false;
+};
+
 // One run of one operation.
 class Execution {
  public:
@@ -35,10 +41,12 @@ class Execution {
   virtual Range mapping(uintptr_t address) = 0;
   virtual uint64_t mapping_version() = 0;
   // Faults with an illegal address unless every byte is mapped.
-  virtual bool access(const void* address, size_t bytes) = 0;
+  virtual bool access(const void* address, size_t bytes, bool write) = 0;
   // Once the context is frozen an operation must return soon, and it never counts as finished.
   virtual bool frozen() = 0;
-  virtual void fault(int code) = 0;
+  virtual void fault(int code, BadAccess access = {}) = 0;
+  // What the GPU's timer reads under CUDASIM_KERNEL_NS, or 0.
+  virtual uint64_t counted_time() = 0;
   virtual void print(const FailedAssertion& assertion) = 0;
   virtual void release_dependent() = 0;
   virtual void await_predecessor() = 0;

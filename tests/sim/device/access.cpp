@@ -59,14 +59,14 @@ void drop_stale_ranges() {
   cache.version = version;
 }
 
-__attribute__((noinline)) void check_slowly(uintptr_t address, size_t bytes, size_t alignment) {
+__attribute__((noinline)) void check_slowly(uintptr_t address, size_t bytes, size_t alignment, bool read) {
   for (uintptr_t next = address; next < address + bytes;) {
     const Range range = look_up(next);
-    if (!range.end) fault(cudaErrorIllegalAddress);
+    if (!range.end) fault(cudaErrorIllegalAddress, {next, true, !read});
     cache.ranges[cache.filled++ % kCachedRanges] = range;
     next = range.end;
   }
-  if (address % alignment) fault(cudaErrorMisalignedAddress);
+  if (address % alignment) fault(cudaErrorMisalignedAddress, {address, true, !read});
 }
 
 __attribute__((noinline)) void pause_now_and_then() {
@@ -85,7 +85,7 @@ __attribute__((always_inline)) inline void check(uintptr_t address, size_t bytes
   for (const Range& range : own->ranges) {
     if (range.holds(address, bytes) && address % alignment == 0) return;
   }
-  check_slowly(address, bytes, alignment);
+  check_slowly(address, bytes, alignment, read);
 }
 
 }  // namespace

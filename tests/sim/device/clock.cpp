@@ -27,6 +27,7 @@ void sleep(uint64_t nanoseconds) {
 }
 
 uint64_t read_clock() {
+  if (const uint64_t counted = execution->counted_time()) return counted;
   const ThreadClock clock = thread_clock();
   const uint64_t leap = std::max(kShortestStep, (clock.now - clock.start) / kStepsPerDoubling);
   sleep(std::min(leap, std::max(real_time(), clock.now) - clock.now + kLongestSleep));

@@ -178,8 +178,8 @@ bool in_thread_storage(uintptr_t address, Range& found) {
   return false;
 }
 
-void fault(cudaError_t error) {
-  execution->fault(error);
+void fault(cudaError_t error, BadAccess access) {
+  execution->fault(error, access);
   end_thread();
 }
 

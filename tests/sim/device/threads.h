@@ -28,7 +28,7 @@ void set_checking(bool in_kernel);
 bool in_thread_storage(uintptr_t address, Range& found);  // a stack or dynamic shared memory
 
 // These end the calling thread.
-[[noreturn]] void fault(cudaError_t error);
+[[noreturn]] void fault(cudaError_t error, BadAccess access = {});
 [[noreturn]] void fail_assertion(const char* condition, const char* file, unsigned line, const char* function);
 void stop_if_frozen();
 

@@ -63,13 +63,16 @@ void api::deallocate(CUdeviceptr address) {
 }
 
 void api::allocate_async(CUdeviceptr* address, size_t bytes, CUstream handle) {
-  *address = memory::allocate(*usable_stream(handle)->context, bytes, Kind::kPooled);
+  StreamPtr stream = usable_stream(handle);
+  *address = memory::allocate(*stream->context, bytes, Kind::kPooled);
+  if (stream->capture) submit(stream, {.type = CU_GRAPH_NODE_TYPE_MEM_ALLOC});
 }
 
 void api::deallocate_async(CUdeviceptr address, CUstream handle) {
   StreamPtr stream = usable_stream(handle);
   require(!starting_at(address).on_host());
-  if (stream->capture) return;  // every replay uses the same address
+  if (stream->capture)
+    return submit(stream, {.type = CU_GRAPH_NODE_TYPE_MEM_FREE});  // every replay uses the same address
   submit(stream, {[address](Execution&) {
            std::lock_guard lock(driver_lock());
            memory::release(address);

@@ -8,6 +8,11 @@
 
 namespace sim::api {
 
+// Signatures that the toolkit's header lacks.
+using PFN_cuGraphAddKernelNode_v10000 = CUresult (*)(CUgraphNode*, CUgraph, const CUgraphNode*, size_t,
+                                                     const CUDA_KERNEL_NODE_PARAMS_v1*);
+using PFN_cuStreamBeginRecaptureToGraph_v13030 = CUresult (*)(CUstream, CUstreamCaptureMode, CUgraph, void*, void*);
+
 template <class Pointer>
 struct Implementation;
 template <class... Arguments>

@@ -36,7 +36,7 @@ bool all_joined(const Capture& capture) {
   std::vector<bool> joined(nodes.size());
   for (size_t node : capture.streams.front()->capture_tail) joined[node] = true;
   for (size_t node = nodes.size(); node-- > 0;) {
-    if (!joined[node]) return false;
+    if (!joined[node] && !nodes[node].removed) return false;
     for (size_t dependency : nodes[node].dependencies) joined[dependency] = true;
   }
   return true;
@@ -67,9 +67,17 @@ void check_legacy_use(const Stream& stream) {
 
 void capture_operation(Stream& stream, Operation operation) {
   require(!stream.capture->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-  std::vector<Node>& nodes = stream.capture->graph->nodes;
-  nodes.push_back({std::move(operation), stream.capture_tail});
-  stream.capture_tail = {nodes.size() - 1};
+  Capture& capture = *stream.capture;
+  if (!capture.recaptured) {
+    stream.capture_tail = {capture.graph->add({std::move(operation), stream.capture_tail})};
+    return;
+  }
+  const std::vector<size_t> nodes = capture.graph->live_nodes();
+  const size_t met = (*capture.recaptured)++;
+  capture.invalidated = met >= nodes.size() || capture.graph->nodes[nodes[met]].dependencies != stream.capture_tail;
+  require(!capture.invalidated);
+  capture.graph->nodes[nodes[met]].operation = std::move(operation);
+  stream.capture_tail = {nodes[met]};
 }
 
 void join_capture(const StreamPtr& stream, const std::shared_ptr<Capture>& capture, const std::vector<size_t>& nodes) {
@@ -88,14 +96,24 @@ void join_capture(const StreamPtr& stream, const std::shared_ptr<Capture>& captu
 
 void api::exchange_capture_mode(CUstreamCaptureMode* mode) { std::swap(*mode, thread_mode); }
 
-void api::begin_capture(CUstream handle, CUstreamCaptureMode mode) {
+static void open_capture(CUstream handle, CUstreamCaptureMode mode, const std::shared_ptr<Graph>& graph) {
   static cuuint64_t last_id = 0;
   StreamPtr stream = usable_stream(handle);
   require(stream != stream->context->legacy, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   require(!stream->capture, CUDA_ERROR_ILLEGAL_STATE);
-  stream->capture.reset(new Capture{++last_id, mode, std::this_thread::get_id(), std::make_shared<Graph>(), {stream}});
-  Graphs::table().add(stream->capture->graph);
+  stream->capture.reset(new Capture{++last_id, mode, std::this_thread::get_id(), graph, {stream}});
+  Graphs::table().add(graph);
   open_captures().push_back(stream->capture);
+}
+
+void api::begin_capture(CUstream handle, CUstreamCaptureMode mode) {
+  open_capture(handle, mode, std::make_shared<Graph>());
+}
+
+void api::begin_recapture(CUstream handle, CUstreamCaptureMode mode, CUgraph graph, void*, void*) {
+  open_capture(handle, mode, Graphs::table().at(graph));
+  open_captures().back()->recaptured = 0;
+  open_captures().back()->graph->user_objects.clear();
 }
 
 void api::end_capture(CUstream handle, CUgraph* graph) {
@@ -137,7 +155,7 @@ void api::capture_info(CUstream handle, CUstreamCaptureStatus* status, cuuint64_
   if (count) *count = stream->capture_tail.size();
   if (!nodes) return;
   capture.answered_nodes.clear();
-  for (size_t node : stream->capture_tail) capture.answered_nodes.push_back(node_handle(node));
+  for (size_t node : stream->capture_tail) capture.answered_nodes.push_back(capture.graph->handle_of(node));
   *nodes = capture.answered_nodes.data();
 }
 

@@ -1,27 +1,9 @@
-// Stream capture and the graphs that it makes.
+// Stream capture.
 #pragma once
 
-#include "driver/state.h"
+#include "driver/graphs.h"
 
 namespace sim {
-
-struct Node {
-  Operation operation;
-  std::vector<size_t> dependencies;  // earlier nodes
-};
-
-struct Graph {
-  std::vector<Node> nodes;
-  std::vector<std::shared_ptr<void>> user_objects;
-};
-using Graphs = Handles<CUgraph, Graph>;
-
-// A handle holds the node's index and, where it was listed from its graph, whether it is a kernel.
-inline CUgraphNode node_handle(size_t index, bool kernel = false) {
-  return reinterpret_cast<CUgraphNode>((index + 1) * 2 + (kernel ? 1 : 0));
-}
-inline size_t node_index(CUgraphNode handle) { return reinterpret_cast<size_t>(handle) / 2 - 1; }
-inline bool is_kernel(CUgraphNode handle) { return reinterpret_cast<size_t>(handle) % 2 != 0; }
 
 struct Capture {
   cuuint64_t id;
@@ -31,6 +13,7 @@ struct Capture {
   std::vector<StreamPtr> streams;  // the first is where it began
   bool open = true;
   bool invalidated = false;
+  std::optional<size_t> recaptured;         // in a recapture, how many of the graph's nodes it has met again
   std::vector<CUgraphNode> answered_nodes;  // storage for cuStreamGetCaptureInfo
 };
 

@@ -34,11 +34,13 @@ void copy_bytes(CUdeviceptr destination, CUdeviceptr source, size_t bytes, CUstr
   // The caller may reuse pageable memory as soon as the call returns.
   std::vector<char> staged;
   if (!known_source && !waits && !stream->capture) staged.assign(from, from + bytes);
-  submit(stream, {[=, staged = std::move(staged)](Execution& execution) {
-           if (known_source && !execution.access(from, bytes)) return;
-           if (known_destination && !execution.access(to, bytes)) return;
-           std::memmove(to, staged.empty() ? from : staged.data(), bytes);
-         }});
+  submit(stream, {.work =
+                      [=, staged = std::move(staged)](Execution& execution) {
+                        if (known_source && !execution.access(from, bytes, false)) return;
+                        if (known_destination && !execution.access(to, bytes, true)) return;
+                        std::memmove(to, staged.empty() ? from : staged.data(), bytes);
+                      },
+                  .type = CU_GRAPH_NODE_TYPE_MEMCPY});
   if (!waits || stream->capture) return;
   wait_until(*stream->context, [end = end_of(stream)] { return end.reached(); });
 }
@@ -55,9 +57,11 @@ void fill(CUdeviceptr address, Word value, size_t count, CUstream handle) {
   if (count == 0) return;
   require(address % sizeof(Word) == 0 && memory::covers(address, count * sizeof(Word)));
   auto* words = reinterpret_cast<Word*>(address);
-  submit(stream, {[=](Execution& execution) {
-           if (execution.access(words, count * sizeof(Word))) std::fill_n(words, count, value);
-         }});
+  submit(stream, {.work =
+                      [=](Execution& execution) {
+                        if (execution.access(words, count * sizeof(Word), true)) std::fill_n(words, count, value);
+                      },
+                  .type = CU_GRAPH_NODE_TYPE_MEMSET});
 }
 
 }  // namespace

@@ -94,6 +94,9 @@ const ErrorWords& words_for(CUresult error, const char** out) {
 #undef cuGetProcAddress
 #undef cuDeviceGetUuid
 #undef cuStreamGetCaptureInfo
+#undef cuGraphAddKernelNode
+#undef cuGraphAddDependencies
+#undef cuGraphNodeGetDependencies
 #include "driver/entries.def"
 
 thread_local bool api::not_ready;

@@ -1,21 +1,18 @@
-// Graphs and their executables. A replay queues each chain of nodes on a stream of its own, so branches overlap.
+#include "driver/graphs.h"
+
 #include <algorithm>
 
 #include "common/settings.h"
 #include "driver/api.h"
-#include "driver/capture.h"
 
 namespace sim {
 namespace {
 
-struct Executable {
-  Context* context;
-  Graph graph;
-  std::vector<StreamPtr> lanes;
-  std::vector<size_t> lane_of_node;
-  Position last_replay;
+struct NodePlace {
+  Graph* graph;
+  size_t index;
 };
-using Executables = Handles<CUgraphExec, Executable>;
+using Nodes = Handles<CUgraphNode, NodePlace>;
 
 struct UserObject {
   void* pointer;
@@ -24,113 +21,179 @@ struct UserObject {
 };
 using UserObjects = Handles<CUuserObject, UserObject>;
 
-// A node continues the lane of a dependency that is still that lane's last node.
-void assign_lanes(Executable& executable) {
-  std::vector<size_t> last_nodes;
-  for (const Node& node : executable.graph.nodes) {
-    const auto& needs = node.dependencies;
-    const size_t lane =
-        std::find_first_of(last_nodes.begin(), last_nodes.end(), needs.begin(), needs.end()) - last_nodes.begin();
-    if (lane == last_nodes.size()) {
-      last_nodes.emplace_back();
-      executable.lanes.push_back(make_stream(*executable.context, CU_STREAM_NON_BLOCKING));
-    }
-    last_nodes[lane] = executable.lane_of_node.size();
-    executable.lane_of_node.push_back(lane);
-  }
+Node& node_at(CUgraphNode handle) {
+  const auto place = Nodes::table().at(handle);
+  return place->graph->nodes[place->index];
 }
 
-bool same_shape(const Graph& one, const Graph& other) {
-  return std::equal(one.nodes.begin(), one.nodes.end(), other.nodes.begin(), other.nodes.end(),
-                    [](const Node& a, const Node& b) { return a.dependencies == b.dependencies; });
+const KernelLaunch& kernel_at(CUgraphNode handle) {
+  require(node_at(handle).operation.kernel != nullptr);
+  return *node_at(handle).operation.kernel;
 }
 
-// A graph launched into a capture becomes a part of that capture.
-void capture_replay(Stream& stream, const Graph& graph) {
-  for (const Node& node : graph.nodes) capture_operation(stream, node.operation);
-  auto& objects = stream.capture->graph->user_objects;
-  objects.insert(objects.end(), graph.user_objects.begin(), graph.user_objects.end());
+size_t index_in(const Graph& graph, CUgraphNode handle) {
+  const auto place = Nodes::table().at(handle);
+  require(place->graph == &graph);
+  return place->index;
+}
+
+CUgraphNode add_node(CUgraph handle, const CUgraphNode* dependencies, size_t count, Node node) {
+  Graph& graph = *Graphs::table().at(handle);
+  for (size_t index = 0; index < count; ++index) node.dependencies.push_back(index_in(graph, dependencies[index]));
+  return graph.handle_of(graph.add(std::move(node)));
+}
+
+std::shared_ptr<Graph> clone_of(const Graph& graph) {
+  require(!graph.has_memory_nodes(), CUDA_ERROR_NOT_SUPPORTED);
+  auto clone = std::make_shared<Graph>(graph);
+  Graphs::table().add(clone);
+  return clone;
 }
 
 }  // namespace
 
+Graph::Graph(const Graph& original) : user_objects(original.user_objects) {
+  for (Node node : original.nodes) {
+    node.original = node.handle;
+    if (node.child) node.child = clone_of(*node.child);
+    add(std::move(node));
+  }
+}
+
+Graph::~Graph() {
+  for (const Node& node : nodes) {
+    if (!node.removed) Nodes::table().remove(node.handle);
+    if (node.child) Graphs::table().remove(reinterpret_cast<CUgraph>(node.child.get()));
+  }
+}
+
+size_t Graph::add(Node node) {
+  node.handle = node.removed ? nullptr : Nodes::table().add(make_object<NodePlace>(this, nodes.size()));
+  nodes.push_back(std::move(node));
+  return nodes.size() - 1;
+}
+
+std::vector<size_t> Graph::live_nodes() const {
+  std::vector<size_t> live;
+  for (size_t index = 0; index < nodes.size(); ++index) {
+    if (!nodes[index].removed) live.push_back(index);
+  }
+  return live;
+}
+
+bool Graph::has_memory_nodes() const {
+  return std::ranges::any_of(nodes, [](const Node& node) {
+    return node.operation.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC || node.operation.type == CU_GRAPH_NODE_TYPE_MEM_FREE;
+  });
+}
+
+Operation kernel_operation(const CUDA_KERNEL_NODE_PARAMS& launch, int priority) {
+  return kernel_operation(launch.func, {launch.gridDimX, launch.gridDimY, launch.gridDimZ},
+                          {launch.blockDimX, launch.blockDimY, launch.blockDimZ}, launch.sharedMemBytes,
+                          launch.kernelParams, launch.extra, priority);
+}
+
+void api::graph_create(CUgraph* handle, unsigned) { *handle = Graphs::table().add(std::make_shared<Graph>()); }
+
 void api::graph_clone(CUgraph* clone, CUgraph handle) {
-  *clone = Graphs::table().add(std::make_shared<Graph>(*Graphs::table().at(handle)));
+  *clone = reinterpret_cast<CUgraph>(clone_of(*Graphs::table().at(handle)).get());
 }
 
 void api::graph_destroy(CUgraph handle) { Graphs::table().remove(handle); }
 
 void api::graph_nodes(CUgraph handle, CUgraphNode* nodes, size_t* count) {
-  const std::vector<Node>& all = Graphs::table().at(handle)->nodes;
+  const auto graph = Graphs::table().at(handle);
+  const std::vector<size_t> all = graph->live_nodes();
   *count = nodes ? std::min(*count, all.size()) : all.size();
-  for (size_t index = 0; nodes && index < *count; ++index)
-    nodes[index] = node_handle(index, all[index].operation.kernel);
+  for (size_t index = 0; nodes && index < *count; ++index) nodes[index] = graph->handle_of(all[index]);
 }
 
-void api::graph_node_type(CUgraphNode node, CUgraphNodeType* type) {
-  *type = is_kernel(node) ? CU_GRAPH_NODE_TYPE_KERNEL : CU_GRAPH_NODE_TYPE_EMPTY;
+void api::graph_add_kernel(CUgraphNode* added, CUgraph graph, const CUgraphNode* dependencies, size_t count,
+                           const CUDA_KERNEL_NODE_PARAMS* launch) {
+  *added = add_node(graph, dependencies, count, {kernel_operation(*launch, 0)});
 }
 
-void api::graph_add_kernel(CUgraphNode* added, CUgraph handle, const CUgraphNode* dependencies, size_t count,
-                           const CUDA_KERNEL_NODE_PARAMS* kernel) {
-  std::vector<Node>& nodes = Graphs::table().at(handle)->nodes;
-  Node node{{kernel_work(kernel->func, {kernel->gridDimX, kernel->gridDimY, kernel->gridDimZ},
-                         {kernel->blockDimX, kernel->blockDimY, kernel->blockDimZ}, kernel->sharedMemBytes,
-                         kernel->kernelParams, kernel->extra)}};
-  node.operation.kernel = true;
-  for (size_t index = 0; index < count; ++index) {
-    require(node_index(dependencies[index]) < nodes.size());
-    node.dependencies.push_back(node_index(dependencies[index]));
+void api::graph_add_kernel_v1(CUgraphNode* added, CUgraph graph, const CUgraphNode* dependencies, size_t count,
+                              const CUDA_KERNEL_NODE_PARAMS_v1* launch) {
+  CUDA_KERNEL_NODE_PARAMS whole{};
+  std::memcpy(&whole, launch, sizeof *launch);
+  graph_add_kernel(added, graph, dependencies, count, &whole);
+}
+
+void api::graph_add_child(CUgraphNode* added, CUgraph graph, const CUgraphNode* dependencies, size_t count,
+                          CUgraph child) {
+  *added = add_node(graph, dependencies, count,
+                    {{.type = CU_GRAPH_NODE_TYPE_GRAPH}, {}, clone_of(*Graphs::table().at(child))});
+}
+
+void api::graph_add_edges(CUgraph handle, const CUgraphNode* from, const CUgraphNode* to, size_t count) {
+  Graph& graph = *Graphs::table().at(handle);
+  for (size_t edge = 0; edge < count; ++edge) {
+    graph.nodes[index_in(graph, to[edge])].dependencies.push_back(index_in(graph, from[edge]));
   }
-  *added = node_handle(nodes.size());
-  nodes.push_back(std::move(node));
 }
 
-void api::graph_instantiate(CUgraphExec* handle, CUgraph graph, unsigned long long) {
-  auto executable = make_object<Executable>(&usable_context(), *Graphs::table().at(graph));
-  assign_lanes(*executable);
-  *handle = Executables::table().add(executable);
+void api::node_destroy(CUgraphNode handle) {
+  const auto place = Nodes::table().at(handle);
+  require(!place->graph->has_memory_nodes(), CUDA_ERROR_NOT_SUPPORTED);
+  for (Node& node : place->graph->nodes) std::erase(node.dependencies, place->index);
+  node_at(handle).dependencies.clear();
+  node_at(handle).removed = true;
+  Nodes::table().remove(handle);
 }
 
-void api::graph_instantiate_with_params(CUgraphExec* handle, CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS* options) {
-  graph_instantiate(handle, graph, options->flags);
-  options->result_out = CUDA_GRAPH_INSTANTIATE_SUCCESS;
-}
+void api::node_type(CUgraphNode node, CUgraphNodeType* type) { *type = node_at(node).operation.type; }
 
-void api::executable_update(CUgraphExec handle, CUgraph graph_handle, CUgraphExecUpdateResultInfo* outcome) {
-  auto executable = Executables::table().at(handle);
-  auto graph = Graphs::table().at(graph_handle);
-  const bool possible = same_shape(executable->graph, *graph);
-  *outcome = {possible ? CU_GRAPH_EXEC_UPDATE_SUCCESS : CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED};
-  require(possible, CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
-  executable->graph = *graph;
-}
-
-void api::executable_destroy(CUgraphExec handle) { Executables::table().remove(handle); }
-
-void api::executable_launch(CUgraphExec handle, CUstream stream_handle) {
-  StreamPtr stream = usable_stream(stream_handle);
-  auto executable = Executables::table().at(handle);
-  if (stream->capture) return capture_replay(*stream, executable->graph);
-  wait_for_room(stream);
-  submit(stream, {.after = {executable->last_replay}});
-  const Position start = end_of(stream);
-  std::vector<Position> ends;
-  for (const Node& node : executable->graph.nodes) {
-    const StreamPtr& lane = executable->lanes[executable->lane_of_node[ends.size()]];
-    Operation operation = node.operation;
-    if (node.dependencies.empty()) operation.after.push_back(start);
-    for (size_t dependency : node.dependencies) {
-      if (ends[dependency].stream != lane) operation.after.push_back(ends[dependency]);
-    }
-    enqueue(lane, std::move(operation));
-    ends.push_back(end_of(lane));
+void api::node_dependencies(CUgraphNode handle, CUgraphNode* nodes, CUgraphEdgeData* edges, size_t* count) {
+  const Graph& graph = *Nodes::table().at(handle)->graph;
+  const Node& node = node_at(handle);
+  *count = nodes ? std::min(*count, node.dependencies.size()) : node.dependencies.size();
+  for (size_t index = 0; nodes && index < *count; ++index) {
+    nodes[index] = graph.handle_of(node.dependencies[index]);
+    const bool programmatic = node.operation.programmatic && graph.nodes[node.dependencies[index]].operation.kernel;
+    require(edges || !programmatic, CUDA_ERROR_LOSSY_QUERY);
+    if (edges)
+      edges[index] = programmatic ? CUgraphEdgeData{1, 0, CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC} : CUgraphEdgeData{};
   }
-  // User objects outlive the replays that are under way.
-  Operation join{[objects = executable->graph.user_objects](Execution&) {}};
-  for (const StreamPtr& lane : executable->lanes) join.after.push_back(end_of(lane));
-  enqueue(stream, std::move(join));
-  executable->last_replay = end_of(stream);
+}
+
+void api::node_dependencies_v1(CUgraphNode handle, CUgraphNode* nodes, size_t* count) {
+  node_dependencies(handle, nodes, nullptr, count);
+}
+
+void api::node_in_clone(CUgraphNode* found, CUgraphNode original, CUgraph clone) {
+  const std::vector<Node>& nodes = Graphs::table().at(clone)->nodes;
+  const size_t index = Nodes::table().at(original)->index;
+  require(index < nodes.size() && nodes[index].original == original && !nodes[index].removed);
+  *found = nodes[index].handle;
+}
+
+void api::node_child(CUgraphNode node, CUgraph* child) {
+  require(node_at(node).child != nullptr);
+  *child = reinterpret_cast<CUgraph>(node_at(node).child.get());
+}
+
+void api::node_kernel(CUgraphNode handle, CUDA_KERNEL_NODE_PARAMS* launch) {
+  const KernelCall& call = kernel_at(handle).call;
+  std::vector<void*>& arguments = node_at(handle).answered_arguments;
+  arguments.clear();
+  for (const Parameter& parameter : call.image->parameters) {
+    arguments.push_back(const_cast<std::byte*>(&call.arguments[parameter.offset]));
+  }
+  *launch = {
+      kernel_at(handle).function, call.grid.x,     call.grid.y, call.grid.z, call.block.x, call.block.y, call.block.z,
+      call.shared_bytes,          arguments.data()};
+}
+
+void api::node_attribute(CUgraphNode node, CUkernelNodeAttrID attribute, CUkernelNodeAttrValue* value) {
+  require(attribute == CU_LAUNCH_ATTRIBUTE_PRIORITY, CUDA_ERROR_NOT_SUPPORTED);
+  value->priority = kernel_at(node).priority;
+}
+
+void api::node_set_attribute(CUgraphNode node, CUkernelNodeAttrID attribute, const CUkernelNodeAttrValue* value) {
+  require(attribute == CU_LAUNCH_ATTRIBUTE_PRIORITY, CUDA_ERROR_NOT_SUPPORTED);
+  const KernelLaunch& launch = kernel_at(node);
+  node_at(node).operation.kernel = make_object<KernelLaunch>(launch.function, launch.call, value->priority);
 }
 
 void api::user_object_create(CUuserObject* handle, void* pointer, CUhostFn destroy, unsigned references, unsigned) {

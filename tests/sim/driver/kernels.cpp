@@ -2,10 +2,12 @@
 //
 // A library is one KernelImage. A module's image is real GPU code, which cannot run here: its functions are looked up
 // by name among the sources that were compiled into this driver.
+#include <algorithm>
 #include <map>
 
 #include "common/settings.h"
 #include "driver/api.h"
+#include "driver/code_image.h"
 #include "driver/symbols.h"
 
 namespace sim {
@@ -15,17 +17,20 @@ constexpr unsigned kMaxBlockThreads = 1024;
 constexpr unsigned kMaxSharedBytes = 227 << 10;
 constexpr auto kHangPollPeriod = std::chrono::milliseconds(5);
 
+struct Module {
+  const Context* context;
+  std::unique_ptr<CodeImage> code = std::make_unique<CodeImage>();
+};
+using Modules = Handles<CUmodule, Module>;
+
 // A CUkernel serves every context. A CUfunction serves one, and dies with it.
 struct Function {
   const KernelImage* image;
   const Context* context;  // null for a CUkernel
+  std::shared_ptr<Module> module;
+  CodeImage::Range code{};
 };
 using Functions = Handles<CUfunction, Function>;
-
-struct Module {
-  const Context* context;
-};
-using Modules = Handles<CUmodule, Module>;
 
 std::vector<KernelImage*>& built_in() {
   static auto* images = new std::vector<KernelImage*>;
@@ -42,10 +47,12 @@ auto& loaded_in(const Context* context) {
   return handles[context];
 }
 
-CUfunction handle_for(const KernelImage& image, const Context* context) {
+CUfunction handle_for(const KernelImage& image, const Context* context, std::shared_ptr<Module> module = nullptr) {
   CUfunction& handle = loaded_in(context)[&image];
-  if (!handle) handle = Functions::table().add(make_object<Function>(&image, context));
-  return handle;
+  if (handle) return handle;
+  if (context && !module) module = make_object<Module>(context);
+  const CodeImage::Range code = module ? module->code->add(image.name) : CodeImage::Range{};
+  return handle = Functions::table().add(make_object<Function>(&image, context, module, code));
 }
 
 const KernelImage& image_of(CUfunction handle, bool is_kernel = false) {
@@ -96,14 +103,24 @@ void unload_kernels(Context& context) {
   Modules::table().remove_all_of(context);
 }
 
-Work kernel_work(CUfunction handle, dim3 grid, dim3 block, unsigned shared_bytes, void** arguments, void** extra) {
+Operation kernel_operation(CUfunction handle, dim3 grid, dim3 block, unsigned shared_bytes, void** arguments,
+                           void** extra, int priority) {
   auto function = Functions::table().at(handle);
   require(!function->context || function->context == &current_context(), CUDA_ERROR_INVALID_HANDLE);
   const unsigned threads = block.x * block.y * block.z;
   require(grid.x && grid.y && grid.z && threads && threads <= kMaxBlockThreads && shared_bytes <= kMaxSharedBytes);
   require(grid.y <= UINT16_MAX && grid.z <= UINT16_MAX);
   KernelCall call{function->image, grid, block, shared_bytes, pack(function->image->parameters, arguments, extra)};
-  return [call = std::move(call)](Execution& execution) { run_kernel(call, execution); };
+  const auto launch = make_object<KernelLaunch>(handle, std::move(call), priority);
+  return {.work = [launch](Execution& execution) { run_kernel(launch->call, execution); },
+          .type = CU_GRAPH_NODE_TYPE_KERNEL,
+          .kernel = launch};
+}
+
+bool is_built_in(const KernelLaunch& launch) { return std::ranges::count(built_in(), launch.call.image) != 0; }
+
+uint64_t code_address(const KernelLaunch& launch, Context& context) {
+  return Functions::table().at(handle_for(*launch.call.image, &context))->code.start;
 }
 
 void api::module_load(CUmodule* handle, const void* image) {
@@ -119,7 +136,7 @@ void api::module_function(CUfunction* function, CUmodule handle, const char* nam
   wait_as_loading_may();
   for (KernelImage* image : built_in()) {
     if (named(*image).name != name) continue;
-    *function = handle_for(*image, module->context);
+    *function = handle_for(*image, module->context, module);
     return;
   }
   throw CUDA_ERROR_NOT_FOUND;
@@ -154,10 +171,9 @@ void api::function_parameter(CUfunction function, size_t index, size_t* offset, 
 void api::launch_ex(const CUlaunchConfig* config, CUfunction function, void** arguments, void** extra) {
   StreamPtr stream = usable_stream(config->hStream);
   require(stream->context == &current_context(), CUDA_ERROR_INVALID_HANDLE);
-  Operation operation{kernel_work(function, {config->gridDimX, config->gridDimY, config->gridDimZ},
-                                  {config->blockDimX, config->blockDimY, config->blockDimZ}, config->sharedMemBytes,
-                                  arguments, extra)};
-  operation.kernel = true;
+  Operation operation = kernel_operation(function, {config->gridDimX, config->gridDimY, config->gridDimZ},
+                                         {config->blockDimX, config->blockDimY, config->blockDimZ},
+                                         config->sharedMemBytes, arguments, extra, stream->priority);
   for (unsigned index = 0; index < config->numAttrs; ++index) {
     const CUlaunchAttribute& attribute = config->attrs[index];
     operation.programmatic |= attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION &&

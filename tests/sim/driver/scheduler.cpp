@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <cstdarg>
 #include <cstdio>
+#include <utility>
 
 #include "common/settings.h"
 #include "driver/memory.h"
@@ -14,12 +15,14 @@ namespace {
 // A real GPU's window is 1 to 10 ms. This one is longer so that a loaded test machine does not starve the poller.
 constexpr long kDefaultWindowMs = 250;
 constexpr long kDefaultBlockMs = 20;
+constexpr uint64_t kFaultingInstruction = 0x40;
 constexpr size_t kQueueLimit = 2048;  // a launch blocks while its stream holds this many operations
 
 struct Job {
   StreamPtr stream;
   Operation* operation;
   uint64_t predecessors;
+  uint64_t kernels_before;  // of the job's own
 };
 
 struct Pool {
@@ -56,7 +59,8 @@ bool advance(const StreamPtr& stream) {
   if (!can_start_next(*stream)) return false;
   Operation& operation = stream->queue[stream->started];
   if (operation.work) {
-    pool().ready.push_back({stream, &operation, stream->finished + stream->started});
+    pool().ready.push_back({stream, &operation, stream->finished + stream->started, stream->context->kernels_started});
+    if (operation.kernel && !is_built_in(*operation.kernel)) ++stream->context->kernels_started;
     ++stream->context->running;
   }
   operation.finished = !operation.work;
@@ -93,28 +97,36 @@ class Run final : public Execution {
 
   uint64_t mapping_version() override { return memory::version(); }
 
-  bool access(const void* start, size_t bytes) override {
+  bool access(const void* start, size_t bytes, bool write) override {
     auto address = reinterpret_cast<uintptr_t>(start);
     for (const uintptr_t end = address + bytes; address < end;) {
-      address = mapping(address).end;
-      if (address == 0) {
-        fault(CUDA_ERROR_ILLEGAL_ADDRESS);
+      const uintptr_t next = mapping(address).end;
+      if (next == 0) {
+        fault(CUDA_ERROR_ILLEGAL_ADDRESS, {address, true, write});
         return false;
       }
+      address = next;
     }
     return true;
   }
 
   bool frozen() override { return context_.frozen; }
 
-  void fault(int code) override {
+  void fault(int code, BadAccess access) override {
     std::lock_guard lock(driver_lock());
     if (context_.frozen.exchange(true)) return;
     using std::chrono::milliseconds;
     context_.error = static_cast<CUresult>(code);
+    const auto& kernel = job_.operation->kernel;
+    context_.fault_record = {code, access, kernel ? code_address(*kernel, context_) + kFaultingInstruction : 0};
     context_.blocks_from = Clock::now() + milliseconds(setting("CUDASIM_WINDOW_MS", kDefaultWindowMs));
     context_.sticky_from = context_.blocks_from + milliseconds(setting("CUDASIM_BLOCK_MS", kDefaultBlockMs));
     pool().progress.notify_all();
+  }
+
+  uint64_t counted_time() override {
+    static const uint64_t each = setting("CUDASIM_KERNEL_NS", 0);
+    return each * (job_.kernels_before + 1);
   }
 
   void print(const FailedAssertion& failed) override {
@@ -187,6 +199,7 @@ void check_health(Context& context) {
   if (context.error == CUDA_SUCCESS || Clock::now() < context.blocks_from) return;
   const CUresult error = context.error;
   pool().progress.wait_until(driver_lock(), context.sticky_from, [] { return false; });
+  if (const auto record = std::exchange(context.fault_record, std::nullopt)) fetch_fault_record(context, *record);
   throw error;
 }
 
@@ -234,6 +247,7 @@ void discard_work(Context& context) {
   context.busy.clear();
   context.gates.clear();
   context.error = CUDA_SUCCESS;
+  context.fault_record.reset();
   context.frozen = false;
 }
 

@@ -10,6 +10,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <unordered_map>
 #include <vector>
@@ -39,13 +40,27 @@ struct Position {
   bool reached() const;
 };
 
+struct KernelLaunch {
+  CUfunction function;
+  KernelCall call;
+  int priority = 0;
+};
+
 struct Operation {
   Work work;  // empty for a mere wait
   bool programmatic = false;
   std::vector<Position> after;
   bool released_dependent = false;
   bool finished = false;
-  bool kernel = false;
+  CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;  // as a graph's node
+  std::shared_ptr<const KernelLaunch> kernel;
+};
+
+// What the GPU notes of a fault.
+struct FaultRecord {
+  int code;
+  BadAccess access;
+  uint64_t pc;
 };
 
 struct Context {
@@ -62,6 +77,8 @@ struct Context {
   CUresult error = CUDA_SUCCESS;
   Clock::time_point blocks_from;
   Clock::time_point sticky_from;
+  std::optional<FaultRecord> fault_record;  // until the driver has fetched it
+  uint64_t kernels_started = 0;
 };
 
 struct Stream {
@@ -102,7 +119,8 @@ class Handles {
     require(found != objects_.end(), CUDA_ERROR_INVALID_HANDLE);
     return found->second;
   }
-  void remove(Handle handle) { require(objects_.erase(handle), CUDA_ERROR_INVALID_HANDLE); }
+  // The object may remove others as it ends.
+  void remove(Handle handle) { require(!objects_.extract(handle).empty(), CUDA_ERROR_INVALID_HANDLE); }
   void remove_all_of(const Context& context) {
     std::erase_if(objects_, [&](const auto& entry) { return entry.second->context == &context; });
   }
@@ -144,6 +162,12 @@ void destroy_events(Context& context);
 
 // kernels.cpp
 void unload_kernels(Context& context);
-Work kernel_work(CUfunction function, dim3 grid, dim3 block, unsigned shared_bytes, void** arguments, void** extra);
+Operation kernel_operation(CUfunction function, dim3 grid, dim3 block, unsigned shared_bytes, void** arguments,
+                           void** extra, int priority);
+bool is_built_in(const KernelLaunch& launch);
+uint64_t code_address(const KernelLaunch& launch, Context& context);
+
+// kernel_driver.cpp
+void fetch_fault_record(const Context& context, const FaultRecord& record);
 
 }  // namespace sim

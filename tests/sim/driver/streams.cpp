@@ -46,7 +46,7 @@ void write_value(CUstream handle, CUdeviceptr address, Word value, unsigned flag
   require(flags == CU_STREAM_WRITE_VALUE_DEFAULT && address % sizeof(Word) == 0 && memory::find(address));
   auto* word = reinterpret_cast<Word*>(address);
   submit(stream, {[=](Execution& execution) {
-           if (execution.access(word, sizeof(Word))) __atomic_store_n(word, value, __ATOMIC_RELEASE);
+           if (execution.access(word, sizeof(Word), true)) __atomic_store_n(word, value, __ATOMIC_RELEASE);
          }});
 }
 
@@ -57,7 +57,7 @@ void wait_for_value(CUstream handle, CUdeviceptr address, Word value, unsigned f
   require(flags == CU_STREAM_WAIT_VALUE_GEQ || flags == CU_STREAM_WAIT_VALUE_EQ, CUDA_ERROR_NOT_SUPPORTED);
   auto* word = reinterpret_cast<Word*>(address);
   submit(stream, {[=](Execution& execution) {
-           while (!execution.frozen() && execution.access(word, sizeof *word)) {
+           while (!execution.frozen() && execution.access(word, sizeof *word, false)) {
              const auto ahead = static_cast<std::make_signed_t<Word>>(__atomic_load_n(word, __ATOMIC_ACQUIRE) - value);
              if (ahead == 0 || (ahead > 0 && flags == CU_STREAM_WAIT_VALUE_GEQ)) return;
              std::this_thread::sleep_for(kValuePollPeriod);
@@ -101,6 +101,13 @@ void api::stream_create(CUstream* handle, unsigned flags) { stream_create_with_p
 
 void api::stream_create_with_priority(CUstream* handle, unsigned flags, int priority) {
   *handle = Streams::table().add(make_stream(usable_context(), flags, priority));
+}
+
+void api::priority_range(int* least, int* greatest) {
+  constexpr int kGreatest = -5;
+  usable_context();
+  if (least) *least = 0;
+  if (greatest) *greatest = kGreatest;
 }
 
 void api::stream_destroy(CUstream handle) {

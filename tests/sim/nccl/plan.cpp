@@ -101,8 +101,9 @@ class Kernel {
     auto sends = [&](int rank) { return !shape.from_root || rank == task.root; };
     auto receives = [&](int rank) { return !shape.to_root || rank == task.root; };
     auto accessible = [&] {
-      return (!sends(self) || execution_.access(task.input, bytes * (shape.scatters ? size : 1))) &&
-             (!receives(self) || execution_.access(task.output, bytes * (shape.reduces || shape.from_root ? 1 : size)));
+      return (!sends(self) || execution_.access(task.input, bytes * (shape.scatters ? size : 1), false)) &&
+             (!receives(self) ||
+              execution_.access(task.output, bytes * (shape.reduces || shape.from_root ? 1 : size), true));
     };
     if (cancelled() || !accessible()) return false;
 
@@ -139,7 +140,7 @@ class Kernel {
                             outgoing,
                             {0, 0, task.count * element_bytes(task.type)},
                             (char*)(outgoing ? task.input : task.output)};
-      if (!execution_.access(message.data, message.envelope.bytes)) return;
+      if (!execution_.access(message.data, message.envelope.bytes, !message.outgoing)) return;
       (task.root != communicator_.rank ? messages : outgoing ? to_self : from_self).push_back(message);
     }
     if (to_self.size() != from_self.size()) return hang();

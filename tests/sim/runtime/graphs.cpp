@@ -39,6 +39,34 @@ cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* nodes, size_t*
   return FORWARD(cuGraphGetNodes, 10000, graph, nodes, count);
 }
 
+cudaError_t cudaGraphCreate(cudaGraph_t* graph, unsigned flags) { return FORWARD(cuGraphCreate, 10000, graph, flags); }
+
+cudaError_t cudaGraphAddChildGraphNode(cudaGraphNode_t* node, cudaGraph_t graph, const cudaGraphNode_t* dependencies,
+                                       size_t count, cudaGraph_t child) {
+  return FORWARD(cuGraphAddChildGraphNode, 10000, node, graph, dependencies, count, child);
+}
+
+cudaError_t cudaGraphChildGraphNodeGetGraph(cudaGraphNode_t node, cudaGraph_t* child) {
+  return FORWARD(cuGraphChildGraphNodeGetGraph, 10000, node, child);
+}
+
+cudaError_t cudaGraphNodeGetDependencies(cudaGraphNode_t node, cudaGraphNode_t* nodes, cudaGraphEdgeData* edges,
+                                         size_t* count) {
+  return FORWARD(cuGraphNodeGetDependencies, 12030, node, nodes, reinterpret_cast<CUgraphEdgeData*>(edges), count);
+}
+
+cudaError_t cudaGraphNodeSetEnabled(cudaGraphExec_t executable, cudaGraphNode_t node, unsigned enabled) {
+  return FORWARD(cuGraphNodeSetEnabled, 11060, executable, node, enabled);
+}
+
+cudaError_t cudaGraphNodeGetEnabled(cudaGraphExec_t executable, cudaGraphNode_t node, unsigned* enabled) {
+  return FORWARD(cuGraphNodeGetEnabled, 11060, executable, node, enabled);
+}
+
+cudaError_t cudaGraphExecGetFlags(cudaGraphExec_t executable, unsigned long long* flags) {
+  return FORWARD(cuGraphExecGetFlags, 12000, executable, reinterpret_cast<cuuint64_t*>(flags));
+}
+
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long flags) {
   return cudaGraphInstantiateWithFlags(executable, graph, flags);
 }

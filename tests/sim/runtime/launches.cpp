@@ -101,13 +101,28 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* fu
 }
 PER_THREAD_TWIN(cudaLaunchKernelExC, _ptsz)
 
+namespace {
+
+cudaError_t convert(const cudaKernelNodeParams& launch, CUDA_KERNEL_NODE_PARAMS& converted) {
+  const dim3 grid = launch.gridDim, block = launch.blockDim;
+  converted = {
+      nullptr,     grid.x, grid.y, grid.z, block.x, block.y, block.z, launch.sharedMemBytes, launch.kernelParams,
+      launch.extra};
+  return cudaGetFuncBySymbol(&converted.func, launch.func);
+}
+
+}  // namespace
+
 cudaError_t cudaGraphAddKernelNode(cudaGraphNode_t* node, cudaGraph_t graph, const cudaGraphNode_t* dependencies,
                                    size_t count, const cudaKernelNodeParams* launch) {
-  cudaFunction_t loaded = nullptr;
-  if (cudaError_t error = cudaGetFuncBySymbol(&loaded, launch->func)) return error;
-  const dim3 grid = launch->gridDim, block = launch->blockDim;
-  const CUDA_KERNEL_NODE_PARAMS converted{
-      loaded,       grid.x, grid.y, grid.z, block.x, block.y, block.z, launch->sharedMemBytes, launch->kernelParams,
-      launch->extra};
+  CUDA_KERNEL_NODE_PARAMS converted{};
+  if (cudaError_t error = convert(*launch, converted)) return error;
   return FORWARD(cuGraphAddKernelNode, 12000, node, graph, dependencies, count, &converted);
+}
+
+cudaError_t cudaGraphExecKernelNodeSetParams(cudaGraphExec_t executable, cudaGraphNode_t node,
+                                             const cudaKernelNodeParams* launch) {
+  CUDA_KERNEL_NODE_PARAMS converted{};
+  if (cudaError_t error = convert(*launch, converted)) return error;
+  return FORWARD(cuGraphExecKernelNodeSetParams, 12000, executable, node, &converted);
 }

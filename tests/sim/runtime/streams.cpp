@@ -13,10 +13,7 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, i
 }
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
-  constexpr int kGreatest = -5;
-  if (least) *least = 0;
-  if (greatest) *greatest = kGreatest;
-  return sim::runtime::note(sim::runtime::bind_context());
+  return FORWARD(cuCtxGetStreamPriorityRange, 5050, least, greatest);
 }
 
 cudaError_t cudaStreamGetPriority(cudaStream_t stream, int* priority) {

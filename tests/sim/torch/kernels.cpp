@@ -33,8 +33,8 @@ double load(const Operands& on, const void* data, int64_t index) {
 
 bool accessible(const Operands& on, Execution& execution) {
   const size_t bytes = sim::element_bytes(on.type);
-  return execution.access(on.a, on.a_count * bytes) && execution.access(on.b, on.b_count * bytes) &&
-         execution.access(on.out, on.count * bytes);
+  return execution.access(on.a, on.a_count * bytes, false) && execution.access(on.b, on.b_count * bytes, false) &&
+         execution.access(on.out, on.count * bytes, true);
 }
 
 template <double (*element)(const Operands&, int64_t)>
@@ -75,7 +75,7 @@ double product(const Operands& on, int64_t index) {
 // Copies the rows of `a` that the 64-bit indices in `b` name. Each thread of a bad row fails the assertion.
 void gather_rows(const Operands& on, Execution& execution, sim::FailedAssertion assertion) {
   const size_t row_bytes = on.columns * sim::element_bytes(on.type);
-  if (!execution.access(on.b, on.b_count * sizeof(int64_t))) return;
+  if (!execution.access(on.b, on.b_count * sizeof(int64_t), false)) return;
   for (int64_t position = 0; position < on.b_count; ++position) {
     const int64_t row = static_cast<const int64_t*>(on.b)[position];
     if (row < 0 || row >= on.a_count / on.columns) {
@@ -84,7 +84,7 @@ void gather_rows(const Operands& on, Execution& execution, sim::FailedAssertion 
     }
     const char* from = static_cast<const char*>(on.a) + row * row_bytes;
     char* to = static_cast<char*>(on.out) + position * row_bytes;
-    if (!execution.access(from, row_bytes) || !execution.access(to, row_bytes)) return;
+    if (!execution.access(from, row_bytes, false) || !execution.access(to, row_bytes, true)) return;
     std::memcpy(to, from, row_bytes);
   }
 }

@@ -10,6 +10,8 @@ namespace {
 using Suspects = std::vector<Suspect>;
 
 constexpr double kAlikeName = 1;
+// Small, so that it orders only the nodes that nothing else tells apart. Its sums with the weights are exact.
+constexpr double kPerSuspicion = 1.0 / 1024;
 constexpr double kUnnamed = -3;
 
 // Evidence that fits nobody contradicts the records, and so rules out nobody. Returns whether any fitted.
@@ -77,7 +79,19 @@ void narrow_by_autopsy(const symbols::CoreFault& autopsy, Suspects& suspects) {
   credit(suspects, Reason::kNamedByCoreDump);
 }
 
+// The instruction outranks the records too. Only work whose records are missing can hide a launch of its kernel.
+void narrow_by_pc(std::string_view kernel, Suspects& suspects) {
+  std::erase_if(suspects, [&](const Suspect& suspect) { return !suspect.opaque && suspect.name != kernel; });
+  credit(suspects, Reason::kHoldsPc);
+}
+
 Suspects rank_and_merge(Suspects suspects) {
+  for (Suspect& suspect : suspects) {
+    if (!suspect.node || suspect.kind != LaunchKind::kKernel) continue;
+    const double hint = kPerSuspicion * vendor::suspicion_of(suspect.name);
+    suspect.weight += hint;
+    suspect.hint += hint;
+  }
   ranges::stable_sort(suspects, [](const Suspect& a, const Suspect& b) { return a.weight > b.weight; });
   Suspects merged;
   std::map<std::tuple<const Window*, std::string, format::Site, bool>, size_t> places;
@@ -96,22 +110,29 @@ Suspects rank_and_merge(Suspects suspects) {
 // Between unpolled compute neighbours only hard evidence chooses: otherwise a late poller would move the blame.
 bool outweighs_the_rest(const Suspects& ranked) {
   const Suspect& best = ranked[0];
-  if (best.weight - ranked[1].weight < kDecisive) return false;
-  if (is_overflow(*best.window->stream) && best.freed == nullptr) return false;  // it may have finished long ago
-  return best.position != Position::kUnpolled || best.freed != nullptr ||
-         std::none_of(ranked.begin() + 1, ranked.end(), [&](const Suspect& other) {
-           return other.window == best.window && other.position == Position::kUnpolled && !other.opaque &&
-                  !other.communicates;
-         });
+  const auto any_other = [&](auto test) { return std::any_of(ranked.begin() + 1, ranked.end(), test); };
+  if (any_other([&](const Suspect& it) { return best.weight - best.hint - it.weight + it.hint < kDecisive; }))
+    return false;
+  if (best.freed != nullptr || best.has_flag(format::kPointsAtFault)) return true;
+  if (is_overflow(*best.window->stream)) return false;  // it may have finished long ago
+  return !any_other([&](const Suspect& other) {
+    if (other.window != best.window || other.opaque || other.position != best.position) return false;
+    // A collective in the same stretch of a graph was not waiting beside the kernel: one of the two was running.
+    if (best.node && other.node)
+      return other.communicates ? other.node->lane == best.node->lane
+                                : other.kind == LaunchKind::kKernel && best.position == Position::kUnpolled;
+    return best.position == Position::kUnpolled && !other.communicates;
+  });
 }
 
 // `named_by` is the evidence that named the kernel, if any did.
 Basis basis_of(const FaultContext& fault, const Suspects& ranked, std::optional<Basis> named_by,
                bool assert_ruled_out) {
-  if (ranked.empty()) return named_by == Basis::kCoreDump ? Basis::kCoreDump : Basis::kNoSuspect;
+  if (ranked.empty()) return named_by >= Basis::kPc ? *named_by : Basis::kNoSuspect;
   const Process& process = *fault.process;
   const bool kernels_recorded = process.self.tags != format::TagMode::kCollective;
   if (ranked[0].opaque || (!kernels_recorded && !named_by && ranked[0].freed == nullptr)) return Basis::kUndecided;
+  if (named_by == Basis::kPc && ranked.size() > 1 && ranked[0].weight - ranked[1].weight >= kRemote) return Basis::kPc;
   if (ranked.size() > 1) return outweighs_the_rest(ranked) ? Basis::kRanking : Basis::kUndecided;
   if (named_by) return *named_by;
   const bool nothing_unseen =
@@ -144,6 +165,9 @@ Attribution attribute(const Attempt& attempt, const FaultContext& fault) {
   if (fault.autopsy && !fault.autopsy->kernel.empty()) {
     narrow_by_autopsy(*fault.autopsy, suspects);
     named_by = Basis::kCoreDump;
+  } else if (!fault.kernel_at_pc().empty()) {
+    narrow_by_pc(fault.kernel_at_pc(), suspects);
+    named_by = Basis::kPc;
   } else if (fault.assertion && narrow_by_assertion(*fault.assertion, suspects)) {
     named_by = Basis::kAssertText;
   }

@@ -13,6 +13,7 @@ enum class Basis {
   kAlone,    // nothing else was pending
   kStreamWrites,
   kAssertText,
+  kPc,
   kCoreDump,
 };
 

@@ -38,6 +38,10 @@ void add_errors(const Process& process, std::vector<FaultContext>& faults) {
     if (fault.code == 0) fault.code = incident.code;
     if (fault.time == 0) fault.time = incident.time;
   }
+  for (FaultContext& fault : faults) {
+    const auto record = ranges::find(process.gpu_faults, fault.context.id, &format::GpuFault::context);
+    if (record != process.gpu_faults.end()) fault.record = &*record;
+  }
 }
 
 // A file that was changed after the fault says nothing about the code that ran.

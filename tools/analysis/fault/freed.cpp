@@ -75,9 +75,7 @@ const Memory* freed_under_collective(const FaultContext& fault, const Suspect& s
   return nullptr;
 }
 
-}  // namespace
-
-const Memory* freed_under(const FaultContext& fault, const Suspect& suspect) {
+const Memory* freed_by_the_records(const FaultContext& fault, const Suspect& suspect) {
   if (suspect.node) {
     return (suspect.node->flags & format::kUsesFreed) != 0 ? freed_under_graph(fault, *graph_of(fault, suspect.launch))
                                                            : nullptr;
@@ -87,6 +85,18 @@ const Memory* freed_under(const FaultContext& fault, const Suspect& suspect) {
   const format::Transfer& transfer = suspect.launch.transfer;
   const Memory* memory = unmapped_since(fault, suspect.launch, transfer.destination, transfer.bytes);
   return memory != nullptr ? memory : unmapped_since(fault, suspect.launch, transfer.source, transfer.bytes);
+}
+
+}  // namespace
+
+bool holds_fault(const FaultContext& fault, const Memory& memory) {
+  return fault.has_global_address() && covers(memory, fault.record->address, format::kFaultPageBytes);
+}
+
+const Memory* freed_under(const FaultContext& fault, const Suspect& suspect) {
+  const Memory* freed = freed_by_the_records(fault, suspect);
+  if (!fault.has_global_address() || (freed != nullptr && holds_fault(fault, *freed))) return freed;
+  return suspect.has_flag(format::kPointsAtFault) && fault.record->freed.seq != 0 ? &fault.record->freed : nullptr;
 }
 
 const Memory* newest_free(const FaultContext& fault) {

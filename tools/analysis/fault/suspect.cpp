@@ -10,6 +10,21 @@ bool is_wait(const Launch& launch) {
   return launch.kind == LaunchKind::kWait || launch.kind == LaunchKind::kExternalWait;
 }
 
+// Where a node stood, in a replay that stood at `replay`.
+Position position_in(Position replay, Stage stage) {
+  if (stage == Stage::kRunning || replay == Position::kQueued || replay == Position::kWaiting) return replay;
+  if (replay == Position::kJustFinished || replay == Position::kFinishedEarlier) return Position::kFinishedEarlier;
+  switch (stage) {
+      // clang-format off
+    case Stage::kFinishedEarlier: return Position::kFinishedEarlier;
+    case Stage::kJustFinished: return Position::kJustFinished;
+    case Stage::kStarvesMark: return Position::kStarvesMark;
+    case Stage::kDependent: return Position::kDependent;
+    default: return Position::kQueued;
+      // clang-format on
+  }
+}
+
 // Says of each operation of a window, asked in order, where it stood.
 class Positions {
  public:
@@ -132,18 +147,21 @@ class Collector {
 
   void add_replay(const Launch& launch, Position position) {
     const format::Graph* graph = graph_of(fault_, launch);
-    if (graph == nullptr || lacks_nodes(fault_, *graph)) add_opaque(launch, position);
-    // Markers leave at most two replays of a graph in a window. Without them, further ones bring no new node.
+    if (graph == nullptr || lacks_nodes(fault_, *graph, launch.replay.number)) add_opaque(launch, position);
+    // Marks leave at most two replays of a graph in a window. Without them, further ones bring no new node.
     constexpr size_t kDistinctReplays = 2;
     if (graph == nullptr || replayed_.count({graph->id, position}) >= kDistinctReplays) return;
     replayed_.emplace(graph->id, position);
-    for (const format::GraphNode& node : running_nodes(fault_, launch)) {
-      Suspect suspect = plain(launch, position);
+    for (const auto& [node, stage, in_chain, after_collective] : open_nodes(fault_, launch)) {
+      Suspect suspect = plain(launch, position_in(position, stage));
       suspect.node = node;
       suspect.kind = node.kind;
       suspect.name = process_.text(node.name);
       suspect.site = node.site;
-      suspect.communicates = (node.flags & format::kNcclKernel) != 0 || node.kind == LaunchKind::kCollectiveEnd;
+      suspect.opaque = node.kind == LaunchKind::kGraph;
+      suspect.in_chain = in_chain;
+      suspect.after_collective = after_collective;
+      suspect.communicates = is_collective(node);
       if (suspect.communicates) suspect.collective = replayed_collective(launch, node);
       suspects_.push_back(std::move(suspect));
     }

@@ -8,19 +8,21 @@ namespace ncclguard::diagnosis {
 // Where an operation stood, by its own stream's polls.
 enum class Position {
   kFrontier,
-  kJustFinished,  // this and the next occur only under FaultContext::may_have_finished()
+  kJustFinished,  // this and the next occur only where FaultContext says that the culprit may have finished
   kFinishedEarlier,
-  kUnpolled,    // no poll tells it from its neighbours: the poller was late, or it has no tag of its own
-  kOverlapped,  // it may have overtaken the frontier
-  kDependent,   // a programmatic dependent, which starts before the frontier ends
-  kQueued,      // behind the frontier
-  kWaiting,     // behind another stream's unfinished work
+  kUnpolled,     // no poll tells it from its neighbours: the poller was late, or it has no tag of its own
+  kOverlapped,   // it may have overtaken the frontier
+  kDependent,    // a programmatic dependent, which starts before the frontier ends
+  kStarvesMark,  // see Stage
+  kQueued,       // behind the frontier
+  kWaiting,      // behind another stream's unfinished work
 };
 
 // What speaks for or against a suspect.
 enum class Reason {
   kHoldsAssert,
   kNamedByCoreDump,
+  kHoldsPc,
   kAlikeName,  // its name resembles the assert's file
   kTritonAssert,
   kPosition,  // see Suspect::position
@@ -28,6 +30,8 @@ enum class Reason {
   kAwaitsPeers,  // see Suspect::awaited
   kCheckedTransfer,
   kUsesFreed,
+  kPointsAtFault,
+  kUsesAllocation,
   kSubmittedAfter,
   kDueFirst,
   kMovedLater,  // see Suspect::overdue_stream
@@ -42,12 +46,15 @@ struct Suspect {
   bool communicates = false;               // a collective, recorded or not
   bool opaque = false;                     // stands for operations whose records are missing
   Position position = Position::kFrontier;
+  bool in_chain = false;  // these two are for a graph's node; see OpenNode
+  bool after_collective = false;
 
   LaunchKind kind = LaunchKind::kKernel;
   std::string name;  // as recorded
   format::Site site = 0;
 
   double weight = 0;  // relative to a plain frontier; see weigh.h
+  double hint = 0;    // the part of that which only orders the candidates
   std::vector<Reason> reasons;
   std::vector<int> awaited;  // ranks that had not called its collective
   uint32_t overdue_stream = 0;
@@ -55,6 +62,7 @@ struct Suspect {
   uint64_t launches = 1;                  // how many alike it stands for
 
   std::string kernel() const { return kind == LaunchKind::kKernel ? name : ""; }
+  bool has_flag(uint16_t flag) const { return !opaque && (node ? has(*node, flag) : has(launch, flag)); }
   // Null where it is not known.
   const format::KernelShape* shape() const {
     return !node && !opaque && launch.kind == LaunchKind::kKernel ? &launch.kernel : nullptr;

@@ -1,6 +1,7 @@
 #include "analysis/fault/weigh.h"
 
 #include "analysis/fault/freed.h"
+#include "analysis/fault/graph.h"
 #include "analysis/fault/pace.h"
 
 namespace ncclguard::diagnosis {
@@ -14,6 +15,9 @@ constexpr double kCommunicates = -3;
 constexpr double kAwaitsPeer = -2;
 constexpr double kTransfer = -kDecisive;
 constexpr double kUsesFreed = 6;
+constexpr double kPointsAtFault = kUsesFreed;
+// Many tensors share one allocation, and an overrun can cross several.
+constexpr double kUsesAllocation = 1.5;
 constexpr double kSubmittedAfter = -4;
 constexpr double kMovedLater = -1.25;
 constexpr double kDueLater = -0.5;
@@ -36,11 +40,31 @@ bool heads_a_chain(const Window& window) {
   return frontier != window.launches.end() && has(*frontier, format::kProgrammatic);
 }
 
-double weight_of_position(const Suspect& suspect) {
+double weight_of_position(const FaultContext& fault, const Suspect& suspect) {
   const Position at = suspect.position;
-  if (at == Position::kOverlapped) return kOvertaker;
-  if (at == Position::kDependent) return heads_a_chain(*suspect.window) ? kDependentInChain : kDependent;
+  // It ranks no higher than the collective, or it would take the blame for a fault that a peer caused.
+  const double behind = suspect.after_collective ? kCommunicates : 0;
+  if (at == Position::kOverlapped || at == Position::kStarvesMark) return kOvertaker + behind;
+  if (at == Position::kJustFinished) return fault.dump_came_late() ? 0 : kOvertaker;
+  if (at == Position::kDependent) {
+    return ((suspect.node ? suspect.in_chain : heads_a_chain(*suspect.window)) ? kDependentInChain : kDependent) +
+           behind;
+  }
   return at == Position::kFinishedEarlier || at == Position::kQueued || at == Position::kWaiting ? kNotRunning : 0;
+}
+
+void weigh_arguments(const FaultContext& fault, Suspect& suspect) {
+  const bool bad_address = fault.code == vendor::kIllegalAddress || (fault.code == 0 && !fault.assertion);
+  if (fault.may_be_another_clients()) return;
+  if (bad_address) suspect.freed = freed_under(fault, suspect);
+  if (suspect.freed != nullptr) {
+    add(suspect, kUsesFreed, Reason::kUsesFreed);
+  } else if (suspect.has_flag(format::kPointsAtFault)) {
+    add(suspect, kPointsAtFault, Reason::kPointsAtFault);
+  } else if (suspect.has_flag(format::kUsesAllocation)) {
+    add(suspect, kUsesAllocation, Reason::kUsesAllocation);
+    suspect.hint += kUsesAllocation;
+  }
 }
 
 // Only a file that was kept up to date, or written well after the call, shows that a rank had not made a call.
@@ -56,6 +80,11 @@ std::vector<int> absent_peers(const Attempt& attempt, const FaultContext& fault,
   return absent;
 }
 
+// The marks of such a graph do not depend on the poller, and its transfers have none of their own.
+bool has_side_marks(const FaultContext& fault, const Suspect& suspect) {
+  return has(*graph_of(fault, suspect.launch), format::kGraphSideMarks);
+}
+
 void weigh_kind(const Attempt& attempt, const FaultContext& fault, Suspect& suspect) {
   if (suspect.communicates) {
     add(suspect, kCommunicates, Reason::kCommunicates);
@@ -64,7 +93,7 @@ void weigh_kind(const Attempt& attempt, const FaultContext& fault, Suspect& susp
     if (!suspect.awaited.empty()) add(suspect, kAwaitsPeer, Reason::kAwaitsPeers);
   } else if (suspect.kind == LaunchKind::kCopy || suspect.kind == LaunchKind::kMemset) {
     // Among unpolled neighbours this would turn a late poller into blame for the kernel next to it.
-    if (suspect.position == Position::kFrontier && !suspect.node) {
+    if (suspect.node ? has_side_marks(fault, suspect) : suspect.position == Position::kFrontier) {
       add(suspect, kTransfer, Reason::kCheckedTransfer);
     }
   }
@@ -104,13 +133,11 @@ void weigh_timing(const FaultContext& fault, std::vector<Suspect>& suspects) {
 }  // namespace
 
 void weigh(const Attempt& attempt, const FaultContext& fault, std::vector<Suspect>& suspects) {
-  const bool bad_address = fault.code == vendor::kIllegalAddress || (fault.code == 0 && !fault.assertion);
   const Nanos blind = fault.context.blind;
   for (Suspect& suspect : suspects) {
-    add(suspect, weight_of_position(suspect), Reason::kPosition);
+    add(suspect, weight_of_position(fault, suspect), Reason::kPosition);
     weigh_kind(attempt, fault, suspect);
-    if (bad_address && !fault.may_be_another_clients()) suspect.freed = freed_under(fault, suspect);
-    if (suspect.freed != nullptr) add(suspect, kUsesFreed, Reason::kUsesFreed);
+    weigh_arguments(fault, suspect);
     if (blind != 0 && suspect.launch.time + kShortestFaultWindow > blind) {
       add(suspect, kSubmittedAfter, Reason::kSubmittedAfter);
     }

@@ -56,7 +56,7 @@ Window open_window(const FaultContext& fault, const format::Stream& stream, std:
   window.begin_at(window.first);
   if (fault.marks_final() && !is_overflow(stream)) {
     close_at_missing_write(window);
-    narrow_by_markers(fault, window);
+    narrow_by_marks(fault, window);
   }
   const Nanos fresh_gap = fault.process->simulated() ? kSimulatedFreshGap : kFreshGap;
   window.fresh = window.first == stream.finished + 1 && stream.polled != 0 &&

@@ -15,19 +15,22 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 from .archive import Archive, stored_trials
-from .plans import CASES, FAULTS, Plan, make_plans
+from .plans import CASES, PYTORCH_FAULTS, Plan, make_plan, make_plans
 from .scoring import Json, Score, Truth, score
-from .table import Result, broken_promises, tables
+from .table import Result, broken_promises, replay_table, tables
 from .trials import Runner, TrialError, read_verdict
+
+TIMED_PAIRS = 3
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python3 -m tools.bench.accuracy", description=__doc__)
     add = parser.add_argument
     add("--seed", type=int, default=1)
-    add("--faults", type=int, default=210, help="how many to plant, reruns and PyTorch's apart (default: %(default)s)")
+    add("--faults", type=int, default=414, help="how many to plant, reruns and PyTorch's apart (default: %(default)s)")
     add("--case", action="append", choices=list(CASES), help="run only this case, and no PyTorch program; repeatable")
     add("--jobs", type=int, default=min(10, os.cpu_count() or 1), help="trials that start up side by side")
     add("--deadline", type=float, default=float("inf"), metavar="SECONDS", help="start no trial after this time")
@@ -45,6 +48,7 @@ class Tally:
     results: list[Result] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    replay_times: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     def record(self, truth: Truth, verdict: Json, seconds: float | None = None) -> Score:
         result = score(verdict, truth)
@@ -86,7 +90,21 @@ class Session:
         result = self.attempt(plan.name, partial(self.runner.run, plan=plan, setting=setting))
         if sys.stderr.isatty():
             print(f"{len(self.tally.results)} verdicts scored", end="\r", file=sys.stderr)
-        return result.deciding_setting if result and plan.case.rerun else ""
+        return result.deciding_setting if result and plan.case.rerun and not result.named else ""
+
+    def time_replays(self, plan: Plan) -> None:
+        """With the GPU to itself, in processes that take turns."""
+
+        def once(guarded: bool) -> float:
+            with tempfile.TemporaryDirectory(dir=self.runner.lock.parent) as folder:
+                return self.runner.time_replay(Path(folder), plan, guarded)
+
+        try:
+            bare, guarded = zip(*[(once(False), once(True)) for _ in range(TIMED_PAIRS)])
+        except (TrialError, subprocess.TimeoutExpired) as error:
+            self.tally.failures.append(f"timing {plan.case.name}: {error}")
+            return
+        self.tally.replay_times[plan.case.name] = (median(bare), median(guarded))
 
     def run_all(self, pool: ThreadPoolExecutor, plans: list[Plan], pytorch_faults: tuple[str, ...]) -> None:
         """Reruns come last, so that a deadline cuts those first."""
@@ -110,13 +128,17 @@ def measure(arguments: argparse.Namespace, reader: Path, tally: Tally) -> None:
         if not needed.exists():
             raise FileNotFoundError(f"{needed} is missing: run `make all gpu-programs`")
     archive = Archive(arguments.archive, programs / "trial") if arguments.archive else None
-    plans = make_plans([CASES[name] for name in arguments.case or CASES], arguments.seed, arguments.faults)
+    cases = [CASES[name] for name in arguments.case or CASES]
+    plans = make_plans(cases, arguments.seed, arguments.faults)
     with_pytorch = not arguments.case and importlib.util.find_spec("torch") is not None
     with tempfile.TemporaryDirectory(prefix="accuracy-") as scratch, ThreadPoolExecutor(arguments.jobs) as pool:
         lock = Path(scratch, "lock")
         lock.touch()
         session = Session(Runner(shim, programs, lock), reader, archive, tally, time.monotonic() + arguments.deadline)
-        session.run_all(pool, plans, FAULTS if with_pytorch else ())
+        for case in cases:
+            if case.decodes:
+                session.time_replays(make_plan(case, arguments.seed, 0))
+        session.run_all(pool, plans, PYTORCH_FAULTS if with_pytorch else ())
     if archive:
         archive.close()
 
@@ -135,6 +157,8 @@ def main() -> int:
         print(f"accuracy: {error}", file=sys.stderr)
         return 2
     print(tables(tally.results))
+    if tally.replay_times:
+        print("\n" + replay_table(tally.replay_times))
     broken = broken_promises(tally.results)
     print(f"\n{len(tally.results)} verdicts, reruns included; {len(broken)} broken promises")
     print(f"{len(tally.failures)} trials failed to run; {len(tally.skipped)} were not started before the deadline")

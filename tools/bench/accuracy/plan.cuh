@@ -14,6 +14,7 @@ struct Operation {
   unsigned kernel = 0;
   unsigned blocks = 0;
   unsigned threads = 0;
+  unsigned buffer = 0;
   Work work{};
 };
 
@@ -22,8 +23,10 @@ struct Plan {
   unsigned steps = 1;
   bool dependent = false;
   bool graph = false;
-  bool stop = false;     // the process stops itself once all is submitted
-  int crowded_cpu = -1;  // all its threads share this CPU with busy ones
+  bool serves = false;    // it waits for each step before the one that faults, as a server waits for its token
+  unsigned fault_us = 0;  // how long a fault at once may take to come
+  bool stop = false;      // the process stops itself once all is submitted
+  int crowded_cpu = -1;   // all its threads share this CPU with busy ones
   std::vector<Operation> step;
 
   unsigned all_reduces() const {
@@ -35,16 +38,20 @@ struct Plan {
 
 inline Plan read_plan(std::istream& in) {
   Plan plan;
-  in >> plan.streams >> plan.steps >> plan.dependent >> plan.graph >> plan.stop >> plan.crowded_cpu;
+  in >> plan.streams >> plan.steps >> plan.dependent >> plan.graph >> plan.serves >> plan.fault_us >> plan.stop >>
+      plan.crowded_cpu;
   for (std::string word; in >> word;) {
     Operation& operation = plan.step.emplace_back();
     Work& work = operation.work;
     operation.all_reduce = word == "all_reduce";
     if (operation.all_reduce) continue;
     int fault = 0;
-    in >> operation.stream >> operation.kernel >> operation.blocks >> operation.threads >> work.duration_ns >> fault >>
-        work.fault_ns >> work.fault_block >> work.fault_thread >> work.fault_run;
+    int moment = 0;
+    in >> operation.stream >> operation.kernel >> operation.blocks >> operation.threads >> operation.buffer >>
+        work.duration_ns >> work.weight_count >> fault >> moment >> work.fault_ns >> work.fault_block >>
+        work.fault_thread >> work.fault_run;
     work.fault = static_cast<Fault>(fault);
+    work.moment = static_cast<Moment>(moment);
     if (!in || operation.stream >= plan.streams) throw std::runtime_error("the plan has a bad line");
   }
   if (plan.step.empty()) throw std::runtime_error("the plan is empty");

@@ -2,6 +2,7 @@
 //
 //   trial PLAN LOCK [PIPE]   PIPE is the descriptor that leads to the peer, in a plan with collectives
 //   trial PLAN --peer PIPE
+//   trial PLAN --time        prints the median time of a replay without the fault, in microseconds
 //
 // Many trials start up side by side, but each holds LOCK while its kernels run, so that they have the GPU to
 // themselves.
@@ -11,33 +12,35 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <fstream>
 #include <thread>
+#include <utility>
 
+#include "mappings.cuh"
 #include "plan.cuh"
 #include "trial_kernels.cuh"
 
 namespace {
 
 using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
 
 constexpr unsigned kLifetimeSeconds = 60;
 constexpr size_t kReducedElements = 1 << 16;
 constexpr int kCrowdThreads = 4;
 constexpr auto kLongestWaitForFault = 60s;
+constexpr size_t kBuffers = 8;
+constexpr size_t kGapPages = 15;
+constexpr size_t kWeights = (size_t{1} << 30) / sizeof(uint4);  // many times the GPU's cache
+constexpr int kTimedReplays = 200;
 constexpr auto kTimeForErrorToSurface = 15ms;
 
 #define REQUIRE(condition) \
   if (!(condition)) throw std::runtime_error("failed: " #condition)
-
-cudaStream_t new_stream() {
-  cudaStream_t stream;
-  REQUIRE(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking) == cudaSuccess);
-  return stream;
-}
 
 // One of two ranks, which may share a GPU.
 class Ring {
@@ -85,6 +88,8 @@ class Trial {
     REQUIRE(cudaMalloc(&runs, 2 * sizeof *runs) == cudaSuccess && cudaMemset(runs, 0, 2 * sizeof *runs) == cudaSuccess);
     REQUIRE(cudaHostAlloc(const_cast<int**>(&fired_), sizeof(int), cudaHostAllocMapped) == cudaSuccess);
     *fired_ = 0;
+    for (size_t index = 0; index < kBuffers; ++index) buffers_.emplace_back(1, kGapPages);
+    if (plan_.serves) weights_ = allocate<uint4>(kWeights);
     for (Operation& operation : plan_.step) {
       if (!operation.all_reduce) prepare(operation, runs);
     }
@@ -102,18 +107,32 @@ class Trial {
       });
     }
     if (ring_ != nullptr) REQUIRE(write(pipe_, "g", 1) == 1);
-    for (unsigned step = 0; step < plan_.steps; ++step) {
+    const bool at_once = planted_.moment != Moment::kMidway;
+    for (unsigned step = 1; step <= plan_.steps; ++step) {
+      if (at_once && step == planted_.fault_run) plant();
       if (plan_.graph) {
         cudaGraphLaunch(graph_, streams_[0]);
       } else {
         submit_step();
       }
+      if (plan_.serves && step < planted_.fault_run) REQUIRE(cudaStreamSynchronize(streams_[0]) == cudaSuccess);
     }
     if (plan_.stop) raise(SIGSTOP);
-    const auto deadline = std::chrono::steady_clock::now() + kLongestWaitForFault;
-    while (*fired_ == 0 && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(1ms);
-    REQUIRE(*fired_ != 0);
+    const auto deadline = Clock::now() + (at_once ? std::chrono::microseconds(plan_.fault_us) : kLongestWaitForFault);
+    while (*fired_ == 0 && Clock::now() < deadline) std::this_thread::sleep_for(1ms);
+    REQUIRE(at_once || *fired_ != 0);
     std::this_thread::sleep_for(kTimeForErrorToSurface);
+  }
+
+  double time_replays() {
+    std::vector<double> times;
+    for (int count = 0; count < kTimedReplays; ++count) {
+      const auto start = Clock::now();
+      REQUIRE(cudaGraphLaunch(graph_, streams_[0]) == cudaSuccess && cudaStreamSynchronize(streams_[0]) == cudaSuccess);
+      times.push_back(std::chrono::duration<double, std::micro>(Clock::now() - start).count());
+    }
+    std::ranges::sort(times);
+    return times[times.size() / 2];
   }
 
  private:
@@ -123,20 +142,56 @@ class Trial {
     // Loads it now: a kernel loaded at its first launch waits for those that are running.
     cudaFuncAttributes attributes;
     REQUIRE(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(launcher.kernel)) == cudaSuccess);
-    operation.work.runs = runs;
-    operation.work.fired = fired_;
-    operation.work.wild = kWildAddress;
-    if (operation.work.fault == Fault::kNone) return;
-    std::printf("planted %s %d %p\n", launcher.name, launcher.line, static_cast<void*>(streams_[operation.stream]));
+    Work& work = operation.work;
+    const Pages& buffer = buffers_.at(operation.buffer);
+    work.runs = runs;
+    work.fired = fired_;
+    work.buffer = buffer.at<char>(0);
+    REQUIRE(work.weight_count <= kWeights);
+    if (next_weight_ + work.weight_count > kWeights) next_weight_ = 0;
+    work.weights = weights_ + std::exchange(next_weight_, next_weight_ + work.weight_count);
+    if (work.fault == Fault::kNone) return;
+
+    planted_ = aim(work, buffer);
+    culprit_ = &operation;
+    // A fault in the first instruction cannot count its runs, so it is planted just before its step.
+    if (work.moment == Moment::kMidway) work = planted_;
+    if (work.moment != Moment::kMidway) work.fault = Fault::kNone;
+    std::printf("planted %s %d %p %p\n", launcher.name, launcher.line, static_cast<void*>(streams_[operation.stream]),
+                static_cast<void*>(planted_.buffer + planted_.offset));
     std::fflush(stdout);
   }
 
+  static Work aim(Work work, const Pages& buffer) {
+    work.offset = work.fault == Fault::kMisaligned   ? work.fault_run % 3 + 1
+                  : work.fault == Fault::kPastTheEnd ? buffer.at<char>(1) - work.buffer + 4 * work.fault_thread
+                                                     : kWildOffset;
+    if (work.fault == Fault::kUseAfterFree) {
+      const Pages freed(1, kGapPages);
+      freed.unmap(0, 1);
+      work.buffer = freed.at<char>(0);
+      work.offset = 1024 * work.fault_thread;
+    }
+    return work;
+  }
+
+  void plant() {
+    culprit_->work = planted_;
+    if (!plan_.graph) return;
+    std::vector<cudaGraphNode_t> nodes(plan_.step.size());
+    size_t count = nodes.size();
+    REQUIRE(cudaGraphGetNodes(captured_, nodes.data(), &count) == cudaSuccess);
+    void* argument = &planted_;
+    const cudaKernelNodeParams launch{reinterpret_cast<void*>(kLaunchers[culprit_->kernel].kernel), culprit_->blocks,
+                                      culprit_->threads, 0, &argument};
+    REQUIRE(cudaGraphExecKernelNodeSetParams(graph_, nodes[culprit_ - plan_.step.data()], &launch) == cudaSuccess);
+  }
+
   void capture() {
-    cudaGraph_t graph;
     REQUIRE(cudaStreamBeginCapture(streams_[0], cudaStreamCaptureModeGlobal) == cudaSuccess);
     submit_step();
-    REQUIRE(cudaStreamEndCapture(streams_[0], &graph) == cudaSuccess);
-    REQUIRE(cudaGraphInstantiate(&graph_, graph, 0) == cudaSuccess);
+    REQUIRE(cudaStreamEndCapture(streams_[0], &captured_) == cudaSuccess);
+    REQUIRE(cudaGraphInstantiate(&graph_, captured_, 0) == cudaSuccess);
   }
 
   void submit_step() {
@@ -162,6 +217,12 @@ class Trial {
   std::vector<cudaStream_t> streams_;
   volatile int* fired_ = nullptr;
   Ring* ring_ = nullptr;
+  std::vector<Pages> buffers_;
+  const uint4* weights_ = nullptr;
+  size_t next_weight_ = 0;
+  Operation* culprit_ = nullptr;
+  Work planted_{};
+  cudaGraph_t captured_ = nullptr;
   cudaGraphExec_t graph_ = nullptr;
 };
 
@@ -186,9 +247,14 @@ void run_trial(const Plan& plan, const char* lock_file, int pipe) {
 
 int main(int argc, char** argv) try {
   alarm(kLifetimeSeconds);
-  if (argc < 3) throw std::runtime_error("usage: trial PLAN LOCK|--peer [PIPE]");
+  if (argc < 3) throw std::runtime_error("usage: trial PLAN LOCK|--peer|--time [PIPE]");
   std::ifstream file(argv[1]);
-  const Plan plan = read_plan(file);
+  Plan plan = read_plan(file);
+  if (argv[2] == std::string("--time")) {
+    for (Operation& operation : plan.step) operation.work.fault = Fault::kNone;
+    std::printf("replay %f\n", Trial(plan, -1).time_replays());
+    return 0;
+  }
   const int pipe = argc > 3 ? std::stoi(argv[3]) : -1;
   const bool peer = argv[2] == std::string("--peer");
   peer ? run_peer(plan, pipe) : run_trial(plan, argv[2], pipe);

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from .plans import FAULTS, PYTORCH, Plan
+from .plans import ACCESSES, FAULTS, PYTORCH, Plan
 from .scoring import Json, Truth
 
 TIMEOUT_S = 90
@@ -32,6 +32,12 @@ def read_verdict(reader: Path, dossiers: Path, *flags: str) -> Json:
     done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_S)
     verdict: Json = json.loads(done.stdout)["verdict"] if done.stdout else {"summary": done.stderr}
     return verdict
+
+
+def connections(plan: Plan) -> dict[str, str]:
+    if plan.case.one_connection:
+        return {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
+    return FEW_CONNECTIONS if plan.case.streams == 1 and not plan.case.decodes else {}
 
 
 def continue_after_fault(process: subprocess.Popen[bytes], plan: Plan) -> None:
@@ -70,7 +76,7 @@ class Runner:
     ) -> list[subprocess.Popen[bytes]]:
         command = [str(self.programs / "trial"), str(folder / "plan")]
         if not plan.case.collective:
-            env = {**(FEW_CONNECTIONS if plan.case.streams == 1 else {}), **env}
+            env = {**connections(plan), **env}
             return [self.start(stack, folder, [*command, str(self.lock)], env)]
         ranks = []
         read_end, write_end = os.pipe()
@@ -89,10 +95,20 @@ class Runner:
                 continue_after_fault(ranks[0], plan)
             statuses = [rank.wait(TIMEOUT_S) for rank in ranks]
         # The driver aborts a process once it has dumped its core.
-        kernel, line, stream = printed(folder, "planted ", statuses[0] in (1, -signal.SIGABRT)).split()
+        kernel, line, stream, address = printed(folder, "planted ", statuses[0] in (1, -signal.SIGABRT)).split()
         position = plan.culprit if plan.case.graph else None
         place = (kernel, "trial_kernels.cuh", int(line), stream, plan.ordinal, position)
-        return Truth(plan.name, plan.case.name, plan.fault, setting, *place)
+        accessed = int(address, 16) if plan.fault in ACCESSES and plan.fault != "shared overrun" else None
+        return Truth(plan.name, plan.case.name, plan.fault, setting, *place, moment=plan.moment, address=accessed)
+
+    def time_replay(self, folder: Path, plan: Plan, guarded: bool) -> float:
+        """In microseconds."""
+        (folder / "plan").write_text(plan.text(0))
+        command = [str(self.programs / "trial"), str(folder / "plan"), "--time"]
+        with ExitStack() as stack:
+            env = {**connections(plan), **({} if guarded else {"LD_PRELOAD": ""})}
+            status = self.start(stack, folder, command, env).wait(TIMEOUT_S)
+        return float(printed(folder, "replay ", status == 0))
 
     def run_pytorch(self, folder: Path, fault: str) -> Truth:
         script = Path(__file__).resolve().with_name("torch_trial.py")

@@ -2,6 +2,7 @@
 #include "analysis/fault/freed.h"
 #include "ncclguard/rescue.h"
 #include "report/checklist.h"
+#include "report/wording/fault_address.h"
 #include "report/wording/suspects.h"
 
 namespace ncclguard::report {
@@ -14,7 +15,7 @@ std::string deciding_setting(const Fault& fault) {
   const bool side_by_side = ranges::any_of(all, [&](const Suspect& it) {
     return it.window != all[0].window || it.opaque || is_overflow(*it.window->stream) ||
            fault.attribution.may_be_elsewhere || fault.context.may_have_finished() ||
-           (it.node && all[0].node && it.node->lane != all[0].node->lane);
+           (it.node && all[0].node && it.kind == LaunchKind::kKernel && it.node->lane != all[0].node->lane);
   });
   const bool writes_suffice =
       !all.empty() && !side_by_side && fault.context.process->self.tags != format::TagMode::kExact;
@@ -101,15 +102,17 @@ void note_free(const Job& job, const Fault& fault, Description& out) {
   const FaultContext& context = fault.context;
   const bool telling = fault.attribution.freed() != nullptr;
   const format::Memory* freed = telling ? fault.attribution.freed() : newest_free(context);
+  if (!telling && context.has_global_address()) return;
   if (!telling && (context.code != vendor::kIllegalAddress || freed == nullptr || context.time - freed->time > kRecent))
     return;
   const std::optional<SourceSite> site = job.site(*context.process, freed->site);
   const std::optional<SourceSite> allocated = job.site(*context.process, freed->allocated_at);
-  out.line("freed", fmt::format("{}{} at {:#x}, {} {} before the error{}{}",
-                                telling ? "" : "the newest free, which may be unrelated: ", size_phrase(freed->bytes),
-                                freed->address, freed->event == format::MemoryEvent::kUnmap ? "unmapped" : "freed",
-                                duration_phrase(context.time - freed->time), site ? " at " + brief(*site) : "",
-                                allocated ? "; allocated at " + brief(*allocated) : ""));
+  if (!context.has_global_address())
+    out.line("freed", fmt::format("{}{} at {:#x}, {} {} before the error{}{}",
+                                  telling ? "" : "the newest free, which may be unrelated: ", size_phrase(freed->bytes),
+                                  freed->address, freed->event == format::MemoryEvent::kUnmap ? "unmapped" : "freed",
+                                  duration_phrase(context.time - freed->time), site ? " at " + brief(*site) : "",
+                                  allocated ? "; allocated at " + brief(*allocated) : ""));
   if (telling) out.add({{"freed.address", hex(freed->address)}, {"freed.bytes", freed->bytes}});
   if (telling && site)
     out.add(
@@ -168,6 +171,7 @@ void describe(const Job& job, const DeviceFault& found, Description& out) {
   out.summary = summary(found);
   out.next = next_step(found);
   note_suspects(job, fault, out);
+  note_gpu_record(job, fault, out);
   if (context.assertion) note_assertion(*context.assertion, out);
   if (context.autopsy) note_core_dump(*context.autopsy, out);
   if (!context.autopsy_damage.empty()) out.line("core dump", "not read: " + context.autopsy_damage);

@@ -14,27 +14,30 @@ std::string operation_word(const Suspect& suspect) {
 }
 
 // By Position.
-constexpr std::array kPositions{
-    "first unfinished on its stream",
-    "the last to finish on its stream, which a kernel can do before a core dump stops the GPU",
-    "it finished shortly before the GPU stopped",
-    "inside its stream's window",
-    "submitted by a second thread at the same moment, so it may have run first",
-    "a dependent launch, which starts before its predecessor ends",
-    "queued behind unfinished work at the last poll",
-    "waiting for another stream at the last poll"};
+constexpr std::array kPositions{"first unfinished on its stream",
+                                "the last to finish on its stream, which a kernel can do before the GPU stops",
+                                "it finished shortly before the GPU stopped",
+                                "inside its stream's window",
+                                "submitted by a second thread at the same moment, so it may have run first",
+                                "a dependent launch, which starts before its predecessor ends",
+                                "it fills the GPU, so it may have kept the mark before it from running",
+                                "queued behind unfinished work at the last poll",
+                                "waiting for another stream at the last poll"};
 
 std::string reason_phrase(const Process& process, const Suspect& suspect, Reason reason) {
   switch (reason) {
       // clang-format off
     case Reason::kHoldsAssert: return "the assert stands in this kernel";
     case Reason::kNamedByCoreDump: return "the core dump names this kernel";
+    case Reason::kHoldsPc: return "the faulting instruction is in this kernel";
     case Reason::kAlikeName: return "its name resembles the assert's file";
     case Reason::kTritonAssert: return "the assert is in Triton code";
     case Reason::kCommunicates: return "a collective, which a fault elsewhere also freezes";
     case Reason::kAwaitsPeers: return "it still waited for " + ranks_phrase(suspect.awaited);
     case Reason::kCheckedTransfer: return "the driver checks a transfer's addresses when it is submitted";
     case Reason::kUsesFreed: return "it points into memory that was freed";
+    case Reason::kPointsAtFault: return "one of its arguments points at the faulting address";
+    case Reason::kUsesAllocation: return "one of its arguments points into the allocation at the fault";
     case Reason::kSubmittedAfter: return "submitted as the error was already surfacing";
     case Reason::kDueFirst: return "of the running kernels it was due to end first";
     case Reason::kMovedLater:
@@ -43,6 +46,7 @@ std::string reason_phrase(const Process& process, const Suspect& suspect, Reason
       // clang-format on
   }
   if (suspect.node && suspect.position == Position::kFrontier) return "inside the replay that was running";
+  if (suspect.node && suspect.position == Position::kQueued) return "behind a mark that did not run";
   if (suspect.node && suspect.position == Position::kUnpolled) return "inside a replay that had not finished";
   return kPositions.at(static_cast<size_t>(suspect.position));
 }
@@ -110,9 +114,11 @@ std::string why_undecided(const FaultContext& context, const Attribution& blame)
   if (all[0].opaque) return "the records of what was running are missing";
   if (ranges::count(all, all[0].window, &Suspect::window) != std::ssize(all))
     return "a fault freezes every stream, and several were busy";
-  if (context.may_have_finished()) return "before a core dump, a kernel can finish after its wild store";
-  if (all[0].node) return "a graph's markers do not tell these nodes apart";
+  if (context.dump_came_late()) return "before a core dump, a kernel can finish after its wild store";
+  if (ranges::count(all, Position::kJustFinished, &Suspect::position) != 0)
+    return "a kernel can finish after such a fault";
   if (all.back().position == Position::kDependent) return "dependent launches run side by side";
+  if (all[0].node) return "the graph's marks do not tell these nodes apart";
   if (all[0].window->fresh) return "no tag tells these launches apart";
   return fmt::format("the last poll came {} before the error, and the stream may have run on",
                      duration_phrase(poll_gap(context, *all[0].window->stream)));
@@ -126,8 +132,9 @@ std::string why(const FaultContext& context, const Attribution& blame) {
     case Basis::kUndecided: return "undecided: " + why_undecided(context, blame);
     case Basis::kRanking: return reasons_of(*context.process, blame.candidates[0]);
     case Basis::kAlone: return "nothing else that was pending can have caused it";
-    case Basis::kStreamWrites: return "stream writes read after the error leave no other candidate";
+    case Basis::kStreamWrites: return "stream writes and marks read after the error leave no other candidate";
     case Basis::kAssertText: return "the assert's text fits no other pending kernel";
+    case Basis::kPc: return "the GPU recorded the faulting instruction, which is in this kernel";
     default: return "the driver's core dump names it";
       // clang-format on
   }
@@ -147,7 +154,7 @@ std::string add_window(const FaultContext& context, const Window& window, const 
     const format::Graph* graph = graph_of(context, launch);
     if (graph == nullptr || listed == kMostReplaysListed) continue;
     std::vector<uint32_t> positions;
-    for (const format::GraphNode& node : running_nodes(context, launch)) positions.push_back(node.position);
+    for (const OpenNode& open : open_nodes(context, launch)) positions.push_back(open.node.position);
     const std::string replay = fmt::format("{}graphs.{}.", key, listed++);
     out.add({{replay + "id", graph->id}, {replay + "replay", launch.replay.number}, {replay + "positions", positions}});
     nodes = fmt::format(": {} of {} in graph {}, replay {}", positions.size(), counted(graph->nodes, "node"), graph->id,
