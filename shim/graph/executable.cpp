@@ -139,24 +139,25 @@ void Executable::adopt(Version& version) {
   std::vector<progress::GraphNode>& nodes = version.outline->nodes;
   for (const Mark& mark : marks_) {
     const uint32_t position = positions_[mark.follows];
-    const uint32_t waiter = mark.precedes != kNone ? positions_[mark.precedes] : kNone;
     // An update can change what a child graph holds, or which kernels are a collective's.
-    marks_in_doubt_ |= position == kNone || version.outline->links[position].last != mark.follows;
+    const auto& links = version.outline->links;
+    marks_in_doubt_ |= position == kNone || links[position].last != mark.follows;
+    marks_in_doubt_ |= mark.precedes != kNone &&
+                       (positions_[mark.precedes] == kNone || links[positions_[mark.precedes]].first != mark.precedes);
     if (marks_in_doubt_) break;
     nodes[position].record.lane = mark.lane;
-    if (waiter != kNone && version.outline->links[waiter].first == mark.precedes)
-      nodes[waiter].record.awaits = distance_back(waiter, position);
   }
   record_->set_nodes(nodes, std::move(version.callbacks));
   publish_marks();
 }
 
 void Executable::publish_marks() {
-  for (const Mark& mark : marks_) record_->set_mark(positions_[mark.follows], 0);
+  record_->clear_marks();
   for (const Mark& mark : marks_) {
     if (marks_in_doubt_ || !allowance_.allows(mark)) continue;
-    record_->set_mark(positions_[mark.follows],
-                      format::kMarkAfter | (mark.urgent || in_line_ ? 0 : format::kMarkYields));
+    const uint32_t position = positions_[mark.follows];
+    const uint32_t waiter = mark.precedes != kNone ? positions_[mark.precedes] : position;
+    record_->add_mark(position, !mark.urgent && !in_line_, distance_back(waiter, position));
   }
 }
 

@@ -11,10 +11,12 @@
 namespace ncclguard::graph {
 namespace {
 
-// The most kernels that a thinned graph leaves to choose from.
-constexpr size_t kMostCandidates = 8;
-// A kernel this far ahead seldom has to wait for the mark.
-constexpr size_t kKernelsAhead = 4;
+// A plain mark can be overtaken by the kernel after it, so a thinned graph leaves one candidate more than this.
+constexpr size_t kBackboneSpacing = 7;
+// How far ahead of a mark the kernel is that waits for it. The second, for an urgent mark, makes sure that each mark is
+// ready to run no later than the kernel beside it. One further ahead seldom has to wait at all.
+constexpr size_t kAheadOfUrgent = 2;
+constexpr size_t kAheadOfPlain = 4;
 
 // What a mark adds to a replay on an H200, and the share of a replay that they may take.
 constexpr format::Nanos kDenseMark = 160;
@@ -79,16 +81,10 @@ class Planner {
     return (outline_.nodes[position].record.flags & flag) != 0;
   }
 
-  // A plain mark may not run if the kernel after it fills the GPU, which makes that kernel a candidate too.
-  [[nodiscard]] size_t next_on_backbone(const Lane& lane, size_t previous) const {
-    const size_t next = previous + kMostCandidates;
-    return next + 1 < lane.size() && has(lane[next + 1], format::kFillsGpu) ? next - 1 : next;
-  }
-
   // A further dependency would cost a programmatic dependent its early start.
-  [[nodiscard]] uint32_t waiter_for(const Lane& lane, size_t index) const {
+  [[nodiscard]] uint32_t waiter_for(const Lane& lane, size_t index, bool urgent) const {
     const bool in_line = density_ == Density::kInLine;
-    index += in_line ? 1 : kKernelsAhead;
+    index += in_line ? 1 : urgent ? kAheadOfUrgent : kAheadOfPlain;
     if (index >= lane.size() || (!in_line && has(lane[index], format::kProgrammatic))) return kNone;
     return outline_.links[lane[index]].first;
   }
@@ -96,10 +92,11 @@ class Planner {
   void add_lane(const Lane& lane, size_t number, size_t count, bool timed) {
     std::vector<size_t> stretch;  // the marks since the last one on the backbone
     for (size_t index = 0, due = 0; index < count; ++index) {
-      Mark mark{outline_.links[lane[index]].last, waiter_for(lane, index), static_cast<uint8_t>(number)};
+      Mark mark{.follows = outline_.links[lane[index]].last, .lane = static_cast<uint8_t>(number)};
       if (index == 0) mark.roles |= progress::kOpensLane | (timed ? progress::kStartsTimer : 0);
       if (index + 1 == count && timed) mark.roles |= progress::kStopsTimer;
       mark.urgent = density_ == Density::kUrgent;
+      mark.precedes = waiter_for(lane, index, mark.urgent);
       if (index != due && index + 1 != count) {
         if (density_ == Density::kSparse) continue;
         stretch.push_back(marks_.size());
@@ -111,8 +108,9 @@ class Planner {
       if (mark.urgent) marks_.push_back(mark);
       mark.stands_by = std::exchange(mark.urgent, false);
       mark.backbone = true;
+      mark.precedes = waiter_for(lane, index, false);
       marks_.push_back(mark);
-      due = next_on_backbone(lane, index);
+      due = index + kBackboneSpacing;
     }
   }
 

@@ -1,7 +1,7 @@
 // Where a graph's marks go, and which of them stay where its kernels are too short to afford them all.
 //
-// A mark is a one-thread kernel on a side branch. It starts together with the job's next kernel, and if that one fills
-// the GPU and faults at once, only a mark of higher priority has run. Such an urgent mark is cheap while every kernel
+// A mark is a one-thread kernel on a side branch. It starts together with the job's next kernel, and if that one
+// faults at once, only a mark of higher priority is sure to have run. Such an urgent mark is cheap while every kernel
 // has one, and dear when it stands alone. So a sparse backbone has plain marks too, which take over in a thinned graph.
 #pragma once
 

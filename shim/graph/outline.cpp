@@ -14,8 +14,6 @@ using format::LaunchKind;
 using loader::driver;
 
 constexpr int kConditionalNode = 13;
-// So many threads can take all of a multiprocessor's registers.
-constexpr uint64_t kThreadsThatFill = 256;
 
 struct Item {
   CUgraphNode handle = nullptr;
@@ -260,10 +258,7 @@ progress::GraphNode describe_kernel(const CUDA_KERNEL_NODE_PARAMS& launch, progr
   void* handle = launch.func != nullptr ? static_cast<void*>(launch.func) : launch.kern;
   if (handle == nullptr) return {};
   const progress::Kernel kernel = progress::kernel_of(handle, context, launch.kernelParams);
-  const uint64_t blocks = uint64_t{launch.gridDimX} * launch.gridDimY * launch.gridDimZ;
-  const uint64_t threads = blocks * launch.blockDimX * launch.blockDimY * launch.blockDimZ;
-  const bool fills = blocks >= context.multiprocessors && threads >= context.multiprocessors * kThreadsThatFill;
-  const auto flags = static_cast<uint16_t>((kernel.nccl ? format::kNcclKernel : 0) | (fills ? format::kFillsGpu : 0));
+  const uint16_t flags = kernel.nccl ? format::kNcclKernel : 0;
   return {{.name = kernel.name, .kind = LaunchKind::kKernel, .flags = flags},
           progress::pointers_among(handle, launch.kernelParams, launch.extra)};
 }

@@ -146,9 +146,6 @@ Context* set_up(CUcontext handle) {
   journal::commit(*context->record, describe(device), &format::Context::id);
   if (driver().simulated) safe::set_bits(journal::process().flags, format::kSimulated);
   context->primary = active_primary(device) == handle;
-  int multiprocessors = 0;
-  driver().cuDeviceGetAttribute(&multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
-  context->multiprocessors = multiprocessors;
   context->own_stream = own_stream;
   context->own_word = allocate_zeroed(sizeof(uint32_t), own_stream);
   context->default_stream = nullptr;

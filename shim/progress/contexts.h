@@ -40,7 +40,6 @@ struct Context {
   CUfunction mark = nullptr;
   CUfunction mark_end = nullptr;
   CUdeviceptr graph_counters = 0;  // GraphWords per graph slot; 0 where graphs get no marks
-  uint32_t multiprocessors = 0;
 
   alignas(64) std::mutex polling;  // held during each poll
   std::atomic<int> pauses{0};

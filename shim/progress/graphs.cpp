@@ -116,11 +116,20 @@ void Graph::set_nodes(std::span<GraphNode> nodes, std::vector<ReplayCallback> ca
   });
 }
 
-void Graph::set_mark(uint32_t position, uint16_t flags) {
+void Graph::add_mark(uint32_t position, bool plain, uint8_t ahead) {
   const std::lock_guard lock(mutex_);
-  if (position >= nodes_.size() || nodes_[position].record == nullptr) return;
-  uint16_t& own = nodes_[position].record->flags;
-  safe::store(own, static_cast<uint16_t>((own & ~(format::kMarkAfter | format::kMarkYields)) | flags));
+  if (position + ahead >= nodes_.size() || nodes_[position].record == nullptr) return;
+  safe::set_bits(nodes_[position].record->flags, format::kMarkAfter | (plain ? format::kPlainMark : 0));
+  if (format::GraphNode* waiter = ahead != 0 ? nodes_[position + ahead].record : nullptr) waiter->awaits = ahead;
+}
+
+void Graph::clear_marks() {
+  const std::lock_guard lock(mutex_);
+  for (const Node& node : nodes_) {
+    if (node.record == nullptr) continue;
+    safe::clear_bits(node.record->flags, format::kMarkAfter | format::kPlainMark);
+    node.record->awaits = 0;
+  }
 }
 
 void Graph::node_changed(uint32_t position, GraphNode* work) {
@@ -136,7 +145,6 @@ void Graph::node_changed(uint32_t position, GraphNode* work) {
   format::GraphNode changed = *node.record;
   changed.kind = now.kind;
   changed.name = now.name;
-  changed.flags = (changed.flags & ~format::kFillsGpu) | (now.flags & format::kFillsGpu);
   if (now.site != 0) changed.site = now.site;
   journal::commit(*node.record, changed, &format::GraphNode::graph);
 }

@@ -39,8 +39,9 @@ class Graph : public std::enable_shared_from_this<Graph> {
   void note_site(format::Site site);  // the first one stays
   // Once, before any replay. Nodes are in the order of their positions.
   void set_nodes(std::span<GraphNode> nodes, std::vector<ReplayCallback> callbacks);
-  // `flags` is 0, or kMarkAfter with what goes with it.
-  void set_mark(uint32_t position, uint16_t flags);
+  // The node `ahead` positions further on waits for the mark, unless that is 0.
+  void add_mark(uint32_t position, bool plain, uint8_t ahead);
+  void clear_marks();
   // `work` is null where it is not known.
   void node_changed(uint32_t position, GraphNode* work);
 

@@ -53,8 +53,7 @@ inline constexpr uint16_t kSynchronous = 256;  // a copy or memset that the host
 inline constexpr uint16_t kPointsAtFault = 512;    // an argument points at that address, or into the freed memory there
 inline constexpr uint16_t kUsesAllocation = 1024;  // an argument points into the allocation at or near it
 inline constexpr uint16_t kMarkAfter = 2048;       // GraphNode: a mark follows it on a side branch
-inline constexpr uint16_t kMarkYields = 4096;  // and has no priority, so a kernel with kFillsGpu keeps it from running
-inline constexpr uint16_t kFillsGpu = 8192;    // GraphNode: its blocks may leave no room for another kernel's
+inline constexpr uint16_t kPlainMark = 4096;  // and has no priority, so the next kernel can fault before it has run
 
 struct KernelShape {
   uint32_t grid[3];

@@ -87,7 +87,9 @@ Progress progress_of(const format::Graph& graph, const Nodes& nodes, uint64_t re
 
 class Replay {
  public:
-  Replay(const Nodes& nodes, const PerLane& passed) : nodes_(nodes), passed_(passed), states_(nodes.size()) {
+  // A multiprocessor's own exception `stops_at_once`, even an urgent mark.
+  Replay(const Nodes& nodes, const PerLane& passed, bool stops_at_once)
+      : nodes_(nodes), passed_(passed), stops_at_once_(stops_at_once), states_(nodes.size()) {
     link();
     find_finished();
     for (size_t index = 0; index < nodes_.size(); ++index) {
@@ -95,13 +97,13 @@ class Replay {
     }
   }
 
-  std::vector<OpenNode> open_nodes(bool with_finished) const {
+  std::vector<OpenNode> open_nodes() const {
     std::vector<OpenNode> open;
     for (size_t index = 0; index < nodes_.size(); ++index) {
       const State& state = states_[index];
       if (state.finished == 0 && !state.blocked) {
         open.push_back({nodes_[index], state.stage, state.in_chain, state.after_collective});
-      } else if (with_finished && state.finished != 0 && state.finished <= kMostFinished) {
+      } else if (stops_at_once_ && state.finished != 0 && state.finished <= kMostFinished) {
         open.push_back({nodes_[index], state.finished == 1 ? Stage::kJustFinished : Stage::kFinishedEarlier});
       }
     }
@@ -155,9 +157,9 @@ class Replay {
     if (before.finished != 0 || (before.stage == Stage::kRunning && !has_mark(earlier))) return Stage::kRunning;
     if (before.stage == Stage::kBehindMark) return Stage::kBehindMark;
     if (has(node, format::kProgrammatic) && before.dependents < kMostDependents) return Stage::kDependent;
-    const bool starves =
-        before.stage == Stage::kRunning && has(earlier, format::kMarkYields) && has(node, format::kFillsGpu);
-    return starves ? Stage::kStarvesMark : Stage::kBehindMark;
+    const bool overtakes = before.stage == Stage::kRunning && (stops_at_once_ || has(earlier, format::kPlainMark));
+    return overtakes && node.kind != LaunchKind::kCopy && node.kind != LaunchKind::kMemset ? Stage::kOvertakesMark
+                                                                                           : Stage::kBehindMark;
   }
 
   void find_stage(size_t index) {
@@ -179,6 +181,7 @@ class Replay {
 
   const Nodes& nodes_;
   const PerLane passed_;
+  const bool stops_at_once_;
   std::vector<State> states_;
 };
 
@@ -229,7 +232,7 @@ std::vector<OpenNode> open_nodes(const FaultContext& fault, const Launch& replay
   const uint64_t number = replay.replay.number;
   if (!fault.marks_final()) return in_line::open_nodes(nodes, std::nullopt);
   if (!has(*graph, format::kGraphSideMarks)) return in_line::open_nodes(nodes, in_line::passed_in(*graph, number));
-  return on_side::Replay(nodes, on_side::passed_in(*graph, nodes, number)).open_nodes(fault.may_outrun_fault());
+  return on_side::Replay(nodes, on_side::passed_in(*graph, nodes, number), fault.may_outrun_fault()).open_nodes();
 }
 
 }  // namespace ncclguard::diagnosis

@@ -22,16 +22,16 @@ enum class Stage {
   kFinishedEarlier,  // this and the next occur only under FaultContext::may_outrun_fault()
   kJustFinished,
   kRunning,
-  kStarvesMark,  // it follows a running node, and may have kept that one's mark off the GPU
-  kDependent,    // a programmatic dependent of one that may be running
-  kBehindMark,   // behind a mark that did not run, for which it need not wait
+  kOvertakesMark,  // it follows a running node, and may have faulted before that one's mark had run
+  kDependent,      // a programmatic dependent of one that may be running
+  kBehindMark,     // behind a mark that did not run, for which it need not wait
 };
 
 struct OpenNode {
   format::GraphNode node;
   Stage stage = Stage::kRunning;
   bool in_chain = false;          // kDependent: what it follows is such a dependent too
-  bool after_collective = false;  // kStarvesMark, kDependent: what it follows is a collective
+  bool after_collective = false;  // kOvertakesMark, kDependent: what it follows is a collective
 };
 
 // The nodes of that replay that may have faulted, by position: all of them where the marks do not tell.

@@ -18,7 +18,7 @@ Position position_in(Position replay, Stage stage) {
       // clang-format off
     case Stage::kFinishedEarlier: return Position::kFinishedEarlier;
     case Stage::kJustFinished: return Position::kJustFinished;
-    case Stage::kStarvesMark: return Position::kStarvesMark;
+    case Stage::kOvertakesMark: return Position::kOvertakesMark;
     case Stage::kDependent: return Position::kDependent;
     default: return Position::kQueued;
       // clang-format on

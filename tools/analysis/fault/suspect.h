@@ -10,12 +10,12 @@ enum class Position {
   kFrontier,
   kJustFinished,  // this and the next occur only where FaultContext says that the culprit may have finished
   kFinishedEarlier,
-  kUnpolled,     // no poll tells it from its neighbours: the poller was late, or it has no tag of its own
-  kOverlapped,   // it may have overtaken the frontier
-  kDependent,    // a programmatic dependent, which starts before the frontier ends
-  kStarvesMark,  // see Stage
-  kQueued,       // behind the frontier
-  kWaiting,      // behind another stream's unfinished work
+  kUnpolled,       // no poll tells it from its neighbours: the poller was late, or it has no tag of its own
+  kOverlapped,     // it may have overtaken the frontier
+  kDependent,      // a programmatic dependent, which starts before the frontier ends
+  kOvertakesMark,  // see Stage
+  kQueued,         // behind the frontier
+  kWaiting,        // behind another stream's unfinished work
 };
 
 // What speaks for or against a suspect.

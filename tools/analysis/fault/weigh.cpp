@@ -44,7 +44,7 @@ double weight_of_position(const FaultContext& fault, const Suspect& suspect) {
   const Position at = suspect.position;
   // It ranks no higher than the collective, or it would take the blame for a fault that a peer caused.
   const double behind = suspect.after_collective ? kCommunicates : 0;
-  if (at == Position::kOverlapped || at == Position::kStarvesMark) return kOvertaker + behind;
+  if (at == Position::kOverlapped || at == Position::kOvertakesMark) return kOvertaker + behind;
   if (at == Position::kJustFinished) return fault.dump_came_late() ? 0 : kOvertaker;
   if (at == Position::kDependent) {
     return ((suspect.node ? suspect.in_chain : heads_a_chain(*suspect.window)) ? kDependentInChain : kDependent) +

@@ -22,7 +22,7 @@ LAST_ACT_SHARE = 0.25
 # And those that are its first.
 AT_ONCE_SHARE = 0.25
 # The megabytes that the kernels of one layer read, when a model of 8 billion 16-bit parameters decodes a token.
-LAYER = (0, 50, 0, 0, 16, 0, 34, 0, 235, 0, 117)
+LAYER = (0.03, 50, 0.03, 0.03, 16, 0.03, 34, 0.03, 235, 0.03, 117)
 LAYERS = 32
 READ_NS_PER_MEGABYTE = 500  # at most
 WEIGHT_BYTES = 16
@@ -135,7 +135,7 @@ def random_kernel(rng: random.Random, case: Case, stream: int, longest_ns: int) 
 def decoding_step(rng: random.Random, share: float) -> list[Kernel]:
     """Every layer launches the same kernels. Those that read weights fill the GPU."""
     layer = [
-        Kernel(0, kernel, *((528, 512) if megabytes else (4, 128)), rng.randrange(BUFFERS), 0, weights)
+        Kernel(0, kernel, *((528, 512) if megabytes > 1 else (4, 128)), rng.randrange(BUFFERS), 0, weights)
         for kernel, megabytes in zip(rng.sample(range(KERNELS), len(LAYER)), LAYER)
         for weights in [round(megabytes * share * 1e6 / WEIGHT_BYTES)]
     ]

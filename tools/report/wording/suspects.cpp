@@ -20,7 +20,7 @@ constexpr std::array kPositions{"first unfinished on its stream",
                                 "inside its stream's window",
                                 "submitted by a second thread at the same moment, so it may have run first",
                                 "a dependent launch, which starts before its predecessor ends",
-                                "it fills the GPU, so it may have kept the mark before it from running",
+                                "it may have faulted before the mark beside it had run",
                                 "queued behind unfinished work at the last poll",
                                 "waiting for another stream at the last poll"};
 
