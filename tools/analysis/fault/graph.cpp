@@ -217,6 +217,7 @@ void narrow_by_marks(const FaultContext& fault, Window& window) {
                                   ? on_side::progress_of(*graph, nodes[graph->id], launch.replay.number)
                                   : in_line::progress_of(*graph, launch.replay.number);
     if (progress.started) started = launch.ordinal;
+    window.inside_replay |= progress.started;
     if (progress.unfinished) {
       window.close_at(launch.ordinal);
       break;

@@ -70,6 +70,7 @@ void reach_back(const FaultContext& fault, const format::Stream& stream, std::ve
   if (window == windows.end()) {
     window = windows.insert(window, {.stream = &stream, .first = stream.finished + 1, .last = stream.finished});
   }
+  if (window->inside_replay && !fault.dump_came_late()) return;
   window->finished = window->first - 1;
   window->first -= std::min(window->finished, kLaunchesBack);
   for (const Launch& launch : fault.process->history().launches) {

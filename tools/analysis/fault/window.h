@@ -17,6 +17,7 @@ struct Window {
   std::vector<Launch> launches;  // those whose records survive, by ordinal
   bool closed = false;           // `last` is known not to have finished
   bool last_unstarted = false;   // nor to have got past what it waits for
+  bool inside_replay = false;    // `first` is a replay that has passed a mark
   bool fresh = false;            // the poll that saw the stream stand at `first` came after the fault
   uint64_t held_from = 0;        // by fresh polls this ordinal waited for another stream; 0 for none
 
