@@ -18,6 +18,14 @@ $(UNIT_SUPPORT): $(patsubst %.cpp,$(OBJ)/%.o,$(wildcard tests/unit/support/*.cpp
 	$(call step,AR)
 	rm -f $@ && $(AR) rcs $@ $^
 
+LINED := $(OBJ)/tests/unit/shim/lined_
+$(LINED)%.cubin: tests/unit/shim/lined_kernels.cu | $(REQUIREMENTS)
+	$(call step,NVCC)
+	$(NVCC) -cubin -lineinfo -arch=sm_$* $< -o $@
+$(OBJ)/tests/unit/shim/cubin_test.%: PART_FLAGS = $(SHIM_FLAGS) -DLINED_CUBINS='"$(abspath $(LINED))"' \
+  -DLINED_SOURCE='"$(abspath tests/unit/shim/lined_kernels.cu)"'
+$(UNIT_SHIM): | $(LINED)80.cubin $(LINED)90.cubin
+
 # Without the hooks, which would interpose on the test binary itself.
 $(UNIT_SHIM): $(UNIT_SHIM_TESTS:%.cpp=$(OBJ)/%.o) $$(filter-out $(OBJ)/shim/hooks/%,$$(SHIM_OBJECTS)) $(UNIT_SUPPORT)
 	$(call step,LINK)

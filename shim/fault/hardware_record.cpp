@@ -77,14 +77,17 @@ void observe_control(Ioctl ioctl, int device, const vendor::Control& control) {
   const auto sms = std::span(reply->sms).first(reply->count);
   if (reply->mmu_faulted == 0 && std::ranges::all_of(sms, [](const auto& sm) { return sm.warp_error == 0; })) return;
 
-  const std::lock_guard lock(g_mutex);
+  std::unique_lock lock(g_mutex);
   Fetched& fetched = fetched_from(control.object);
   for (const vendor::SmErrors::Sm& sm : sms) {
     if (sm.warp_error != 0) add_warp_error(fetched.record, sm);
   }
-  if (reply->mmu_faulted != 0 && !std::exchange(fetched.asked_for_page, true)) {
-    add_page(fetched.record, ioctl, device, control);
-  }
+  if (reply->mmu_faulted == 0 || std::exchange(fetched.asked_for_page, true)) return;
+  HardwareRecord record = fetched.record;
+  lock.unlock();
+  add_page(record, ioctl, device, control);
+  lock.lock();
+  fetched_from(control.object).record = record;
 }
 
 std::optional<HardwareRecord> take_hardware_record(bool of_any_thread) {

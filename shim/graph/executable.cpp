@@ -120,9 +120,7 @@ void Executable::instantiated(CUgraphExec handle, Version& version) {
   g_marks_alive[context_->index] += charged_marks_ = marks_.size();
   if (version.marked != nullptr && version.marked->is_clone()) clone_ = std::move(version.marked);
   for (size_t index = 0; index < marks_.size(); ++index) {
-    if (marks_[index].stands_by) {
-      marks_in_doubt_ |= driver().cuGraphNodeSetEnabled(handle_, clone_->marks()[index], 0) != CUDA_SUCCESS;
-    }
+    if (marks_[index].stands_by) enable_mark(index, false);
   }
   adopt(version);
 }
@@ -137,6 +135,8 @@ void Executable::adopt(Version& version) {
     return record_->set_nodes({}, std::move(version.callbacks));
   }
   std::vector<progress::GraphNode>& nodes = version.outline->nodes;
+  communicates_ |=
+      std::ranges::any_of(nodes, [](const auto& it) { return (it.record.flags & format::kNcclKernel) != 0; });
   for (const Mark& mark : marks_) {
     const uint32_t position = positions_[mark.follows];
     // An update can change what a child graph holds, or which kernels are a collective's.
@@ -152,35 +152,35 @@ void Executable::adopt(Version& version) {
 }
 
 void Executable::publish_marks() {
+  const bool has_priorities = ((flags_ | added_flags_) & CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY) != 0;
   record_->clear_marks();
   for (const Mark& mark : marks_) {
     if (marks_in_doubt_ || !allowance_.allows(mark)) continue;
     const uint32_t position = positions_[mark.follows];
     const uint32_t waiter = mark.precedes != kNone ? positions_[mark.precedes] : position;
-    record_->add_mark(position, !mark.urgent && !in_line_, distance_back(waiter, position));
+    record_->add_mark(position, !(mark.urgent && has_priorities) && !in_line_, distance_back(waiter, position));
   }
 }
 
-Version Executable::prepare_update(CUgraph graph) {
-  Version version = describe(graph);
-  if (!has_marks() || !version.outline) return version;
+void Executable::prepare_update(CUgraph graph, Version& version) {
+  if (!has_marks() || !version.outline) return;
   const Outline& outline = *version.outline;
   const auto is_outer = [&](uint32_t step) { return step == kNone || outline.steps[step].parent == kNone; };
   version.differs =
       outline.has_memory_nodes || outline.steps.size() != positions_.size() ||
       !std::ranges::all_of(marks_, [&](const Mark& it) { return is_outer(it.follows) && is_outer(it.precedes); });
-  if (version.differs) return version;
+  if (version.differs) return;
   version.marked = std::make_unique<MarkedGraph>(graph, outline, true);
   if ((added_flags_ != 0 && !version.marked->reset_priorities(outline)) ||
       !version.marked->add_marks(marks_, outline, *version.record, urgent_priority_)) {
     version.marked.reset();
   }
-  return version;
 }
 
 void Executable::updated(Version& version, format::Nanos started) {
   const std::lock_guard lock(mutex_);
   adopt(version);
+  replaced_ = true;
   if (updates_++ % kUpdatesToMeasure == 0) {
     updating_since_ = started;
     update_time_ = 0;
@@ -189,27 +189,50 @@ void Executable::updated(Version& version, format::Nanos started) {
   release_clone();
 }
 
-// Replays of two executables are not ordered, so the change waits for a moment when none is running.
+// Replays of two executables are not ordered, so the change waits for a moment when none is running. The executable
+// that is put aside keeps its user objects, for which NCCL would wait.
 bool Executable::is_updated_too_often() {
   const std::lock_guard lock(mutex_);
-  return has_marks() && !in_line_ && updates_ != 0 && updates_ % kUpdatesToMeasure == 0 &&
-         update_time_ * kTimesUpdateCost > safe::now() - updating_since_ && (!last_replay_ || last_replay_.finished());
+  return has_marks() && !in_line_ && !communicates_ && !stand_in_failed_ && updates_ != 0 &&
+         updates_ % kUpdatesToMeasure == 0 && update_time_ * kTimesUpdateCost > safe::now() - updating_since_ &&
+         is_idle();
 }
 
-CUgraphExec Executable::make_stand_in(CUgraph graph) {
-  const std::lock_guard lock(mutex_);
-  if (switched_ || g_avoid_clones) return nullptr;
-  // The job's nodes must stay valid for it. Its graph may have changed since, but then the update fails.
-  CUgraph like = source_ != nullptr ? source_.load() : graph;
+CUgraphExec Executable::instantiate_plainly(CUgraph graph) {
   CUgraphExec made = nullptr;
+  const loader::RelaxedCapture relaxed;
   const loader::CurrentContext current(context_->handle);
   const uint64_t flags = flags_ & ~uint64_t{CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD};
-  return driver().cuGraphInstantiateWithFlags(&made, like, flags) == CUDA_SUCCESS ? made : nullptr;
+  stand_in_failed_ = driver().cuGraphInstantiateWithFlags(&made, graph, flags) != CUDA_SUCCESS;
+  return stand_in_failed_ ? nullptr : made;
+}
+
+// The job's nodes must stay valid for it. Its graph may have changed since, but then the update fails.
+CUgraphExec Executable::make_stand_in(CUgraph graph) {
+  const std::lock_guard lock(mutex_);
+  return switched_ || g_avoid_clones ? nullptr : instantiate_plainly(source_ != nullptr ? source_.load() : graph);
+}
+
+// Only the clone still says what the executable does, and only until the job changes that.
+void Executable::keep_stream_priority() {
+  const std::lock_guard lock(mutex_);
+  if (added_flags_ == 0 || clone_ == nullptr || replaced_ || edited_ || switched_ || stand_in_failed_ ||
+      g_avoid_clones || !is_idle())
+    return;
+  // The marks stay, with their priority unused.
+  CUgraphExec made = instantiate_plainly(clone_->handle());
+  if (made == nullptr) return;
+  stand_in_ = made;
+  added_flags_ = 0;
+  for (size_t index = 0; index < marks_.size(); ++index) {
+    if (!allowance_.allows(marks_[index])) enable_mark(index, false);
+  }
+  publish_marks();
 }
 
 void Executable::use_stand_in(CUgraphExec stand_in) {
   const std::lock_guard lock(mutex_);
-  stand_in_ = stand_in;
+  if (CUgraphExec former = stand_in_.exchange(stand_in)) driver().cuGraphExecDestroy(former);
   clone_.reset();
   drop_marks();
 }
@@ -222,6 +245,7 @@ CUgraphNode Executable::real_node(CUgraphNode node) {
 
 void Executable::node_changed(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS* launch) {
   const std::lock_guard lock(mutex_);
+  edited_ = true;
   const auto found = steps_.find(node);
   if (found == steps_.end() || found->second >= positions_.size()) return;
   progress::GraphNode kernel;
@@ -233,6 +257,7 @@ void Executable::node_changed(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS* l
 // The child's steps follow its own, in the order that they have in a graph of their own.
 void Executable::child_changed(CUgraphNode node, CUgraph child) {
   const std::lock_guard lock(mutex_);
+  replaced_ = true;
   const auto found = steps_.find(node);
   if (found == steps_.end() || record_ == nullptr) return;
   std::optional<Outline> outline;
@@ -266,7 +291,7 @@ void Executable::source_destroyed() {
 // The clone holds the user objects of the first graph. After an update the job may wait for their release, as NCCL
 // does.
 void Executable::release_clone() {
-  if (clone_ == nullptr || source_ != nullptr || updates_ == 0) return;
+  if (clone_ == nullptr || source_ != nullptr || !replaced_) return;
   if (shortest_replay_ == 0 && !in_line_) {
     if (!communicates_) return;
     allow({.all = false, .backbone = true});
@@ -274,11 +299,15 @@ void Executable::release_clone() {
   clone_.reset();
 }
 
+void Executable::enable_mark(size_t index, bool enabled) {
+  marks_in_doubt_ |=
+      driver().cuGraphNodeSetEnabled(real_handle(), clone_->marks()[index], enabled ? 1 : 0) != CUDA_SUCCESS;
+}
+
 void Executable::allow(const Allowance& allowance) {
   for (size_t index = 0; index < marks_.size(); ++index) {
     const bool allowed = allowance.allows(marks_[index]);
-    if (allowed == allowance_.allows(marks_[index])) continue;
-    marks_in_doubt_ |= driver().cuGraphNodeSetEnabled(handle_, clone_->marks()[index], allowed ? 1 : 0) != CUDA_SUCCESS;
+    if (allowed != allowance_.allows(marks_[index])) enable_mark(index, allowed);
   }
   allowance_ = allowance;
   publish_marks();
@@ -299,6 +328,12 @@ std::shared_ptr<progress::Graph> Executable::begin_replay() {
   if (const Allowance allowance = allowance_for(marks_, replay); !allowance.all) allow(allowance);
   release_clone();
   return record_;
+}
+
+void Executable::replay_uncounted() {
+  const std::lock_guard lock(mutex_);
+  marks_in_doubt_ = true;
+  if (record_ != nullptr) publish_marks();
 }
 
 void Executable::replayed(const progress::Position& position) {

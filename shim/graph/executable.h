@@ -23,7 +23,7 @@ struct Version {
   std::unique_ptr<MarkedGraph> marked;  // null where the driver is to get the job's own graph
 };
 
-// Only the `prepare` functions need the heap. They come before the driver's call, and the rest after it.
+// Only `describe` and the `prepare` functions need the heap. They come before the driver's call, and the rest after it.
 class Executable {
  public:
   Executable(CUgraph graph, progress::Context& context, uint64_t flags)
@@ -40,7 +40,8 @@ class Executable {
 
   // An executable with marks takes only a graph with the same marks.
   [[nodiscard]] bool has_marks() const { return !marks_.empty(); }
-  Version prepare_update(CUgraph graph);
+  Version describe(CUgraph graph);
+  void prepare_update(CUgraph graph, Version& version);
   void updated(Version& version, format::Nanos started);
   // Whether updates come so often that adding marks to each slows the job.
   [[nodiscard]] bool is_updated_too_often();
@@ -62,18 +63,24 @@ class Executable {
   // Thins the marks if the replays so far were too short for them. Null where its last update went unrecorded.
   std::shared_ptr<progress::Graph> begin_replay();
   void replayed(const progress::Position& position);
+  // The marks may have run in a replay that has no number, and would then tell of the wrong ones.
+  void replay_uncounted();
+  // It is about to be launched on a stream with a priority, which an added flag would override.
+  void keep_stream_priority();
 
   [[nodiscard]] CUgraph source() const { return source_; }
   [[nodiscard]] const progress::Context& context() const { return *context_; }
 
  private:
-  Version describe(CUgraph graph);
   std::optional<Density> choose_density(const Outline& outline, bool is_clone, bool may_add_flags);
   void adopt(Version& version);
+  void enable_mark(size_t index, bool enabled);
   void allow(const Allowance& allowance);
   void publish_marks();
   void drop_marks();
   void release_clone();
+  [[nodiscard]] bool is_idle() const { return !last_replay_ || last_replay_.finished(); }
+  CUgraphExec instantiate_plainly(CUgraph graph);
 
   std::mutex mutex_;
   std::atomic<CUgraph> source_;  // null once the job has destroyed it
@@ -97,6 +104,9 @@ class Executable {
   Allowance allowance_;
   format::Nanos shortest_replay_ = 0;  // of those by which the allowance was set
   bool communicates_ = false;
+  bool replaced_ = false;  // the work that it was made from, or a child graph of that
+  bool edited_ = false;
+  bool stand_in_failed_ = false;
 
   std::atomic<bool> switched_{false};  // the job has enabled or disabled a node
   uint64_t updates_ = 0;

@@ -19,11 +19,12 @@ constexpr size_t kAheadOfUrgent = 2;
 constexpr size_t kAheadOfPlain = 4;
 
 // What a mark adds to a replay on an H200, and the share of a replay that they may take.
-constexpr format::Nanos kDenseMark = 160;
+constexpr format::Nanos kSideBranch = 2000;
+constexpr format::Nanos kDenseMark = 200;
 constexpr format::Nanos kBackboneMark = 400;
 constexpr format::Nanos kLoneMark = 600;
 constexpr format::Nanos kTimesCost = 50;
-// The side branch itself costs about a microsecond.
+// Below this, even the backbone would cost more than 3%.
 constexpr format::Nanos kShortestMarkedReplay = 50'000;
 
 using Lane = std::vector<uint32_t>;  // positions
@@ -150,7 +151,7 @@ std::vector<Mark> plan_marks(const Outline& outline, Density density) { return P
 
 Allowance allowance_for(std::span<const Mark> marks, format::Nanos replay) {
   if (replay < kShortestMarkedReplay) return {.all = false};
-  const format::Nanos budget = replay / kTimesCost;
+  const format::Nanos budget = std::max(replay / kTimesCost, kSideBranch) - kSideBranch;
   if (std::ranges::count(marks, false, &Mark::stands_by) * kDenseMark <= budget) return {};
   const format::Nanos spent = std::ranges::count(marks, true, &Mark::backbone) * kBackboneMark;
   return {false, true, static_cast<uint32_t>((budget - std::min(budget, spent)) / kLoneMark)};

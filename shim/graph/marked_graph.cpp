@@ -20,14 +20,21 @@ bool set_priority(CUgraphNode node, int priority) {
 
 MarkedGraph::MarkedGraph(CUgraph graph, const Outline& outline, bool may_clone)
     : handle_(graph), steps_(outline.steps.size()) {
-  is_clone_ = may_clone && !outline.has_conditionals && clone(outline);
+  is_clone_ = may_clone && outline.clonable && clone(outline);
   if (!is_clone_) std::ranges::transform(outline.steps, steps_.begin(), &Step::handle);
 }
 
 MarkedGraph::~MarkedGraph() {
   if (handle_ == nullptr) return;
-  if (is_clone_) driver().cuGraphDestroy(handle_);
-  for (; !is_clone_ && !marks_.empty(); marks_.pop_back()) driver().cuGraphDestroyNode(marks_.back());
+  if (is_clone_) {
+    driver().cuGraphDestroy(handle_);
+  } else {
+    remove_marks();
+  }
+}
+
+void MarkedGraph::remove_marks() {
+  for (; !marks_.empty(); marks_.pop_back()) driver().cuGraphDestroyNode(marks_.back());
 }
 
 // A child graph's step comes before those inside it.

@@ -67,6 +67,15 @@ bool read_items(CUgraph graph, Items& items) {
   });
 }
 
+// A driver before CUDA 12.4 knows no such nodes.
+bool is_device_updatable(CUgraphNode kernel) {
+  CUkernelNodeAttrValue value{};
+  return driver().parameter_of[0] != nullptr &&
+         driver().cuGraphKernelNodeGetAttribute(kernel, CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE, &value) ==
+             CUDA_SUCCESS &&
+         value.deviceUpdatableKernelNode.deviceUpdatable != 0;
+}
+
 // All that `starts` need, each after what it needs itself.
 std::vector<uint32_t> in_order(const Items& items, const std::vector<uint32_t>& starts) {
   std::vector<uint32_t> order;
@@ -166,7 +175,7 @@ class Reader {
     if (item.type == CU_GRAPH_NODE_TYPE_GRAPH) return record_child(item, after, origin);
     outline_.has_memory_nodes |= item.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC || item.type == CU_GRAPH_NODE_TYPE_MEM_FREE;
     const bool conditional = static_cast<int>(item.type) == kConditionalNode;
-    outline_.has_conditionals |= conditional;
+    outline_.clonable &= !conditional;
     const bool copies = item.type == CU_GRAPH_NODE_TYPE_MEMCPY;
     const bool writes =
         item.type == CU_GRAPH_NODE_TYPE_MEMSET || (item.type == CU_GRAPH_NODE_TYPE_BATCH_MEM_OP && origin.call != 0);
@@ -191,6 +200,7 @@ class Reader {
     refused_ |=
         driver().kernel_node(item.handle, &launch) != CUDA_SUCCESS ||
         driver().cuGraphKernelNodeGetAttribute(item.handle, CU_LAUNCH_ATTRIBUTE_PRIORITY, &value) != CUDA_SUCCESS;
+    outline_.clonable &= !is_device_updatable(item.handle);
     outline_.steps[item.step].is_kernel = true;
     outline_.steps[item.step].priority = value.priority;
     progress::Context* context = progress::known_context(launch.ctx);

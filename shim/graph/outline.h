@@ -37,7 +37,7 @@ struct Outline {
   progress::Context* context = nullptr;    // that of its first kernel
   bool spans_contexts = false;
   bool has_memory_nodes = false;  // the driver neither clones such a graph nor removes a node from it
-  bool has_conditionals = false;  // it does not clone that either
+  bool clonable = true;           // false with conditional nodes too, and with nodes that a kernel can update
 };
 
 // As format::GraphNode has it.

@@ -14,9 +14,9 @@
 namespace ncclguard::hooks {
 namespace {
 
-// Makes the call with another value for one of its arguments.
-template <class T>
-int call_with(Call& call, T& argument, std::type_identity_t<T> value) {
+// Makes the call with another value for one of its arguments, or for a field that one points at.
+template <class T, class Make>
+int call_with(Make&& call, T& argument, std::type_identity_t<T> value) {
   const T own = std::exchange(argument, value);
   const progress::Rollback restore([&] { argument = own; });
   return call();
@@ -33,9 +33,8 @@ int instantiate_marked(Call& call, const CUgraphExec* handle, CUgraph& graph, Fl
   graph::Version version = executable.prepare(takes_flags);
   int result = CUDA_ERROR_UNKNOWN;
   if (version.marked != nullptr) {
-    const Flags own = std::exchange(flags, flags | executable.added_flags());
-    result = call_with(call, graph, version.marked->handle());
-    flags = own;
+    const auto with_marks = [&] { return call_with(call, graph, version.marked->handle()); };
+    result = call_with(with_marks, flags, flags | executable.added_flags());
     if (result != CUDA_SUCCESS) executable.forgo_marks(version);
   }
   if (result != CUDA_SUCCESS) result = call();
@@ -85,14 +84,14 @@ int update(Call& call, CUgraphExec& handle, CUgraph& graph, std::initializer_lis
   const auto executable = translate(handle);
   if (executable == nullptr || graph == nullptr) return only_check(call);
   graph::Version version;
-  const bool described = loader::if_memory_allows([&] { version = executable->prepare_update(graph); });
-  if (!described) collective::stop_comparing_ranks();
-
+  if (!loader::if_memory_allows([&] { version = executable->describe(graph); })) collective::stop_comparing_ranks();
+  bool done = executable->is_updated_too_often() && update_stand_in(call, handle, graph, *executable);
+  if (!done && !loader::if_memory_allows([&] { executable->prepare_update(graph, version); })) version.marked.reset();
   const bool lacks_marks = executable->has_marks() && version.marked == nullptr && !version.differs;
-  int result = CUDA_SUCCESS;
-  if (!(lacks_marks || executable->is_updated_too_often()) || !update_stand_in(call, handle, graph, *executable)) {
-    result = version.marked != nullptr ? call_with(call, graph, version.marked->handle()) : call();
-  }
+  done = done || (lacks_marks && update_stand_in(call, handle, graph, *executable));
+  const int result = done                        ? CUDA_SUCCESS
+                     : version.marked != nullptr ? call_with(call, graph, version.marked->handle())
+                                                 : call();
   if (result == CUDA_SUCCESS) executable->updated(version, started);
   for (CUgraphNode* culprit : culprits) {
     if (result == CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE && culprit != nullptr && version.marked != nullptr) {
@@ -158,17 +157,26 @@ int use_executable(Call& call, CUgraphExec& handle, const void* /*argument*/) {
 
 int replay(Call& call, CUgraphExec& handle, CUstream stream) {
   const auto executable = translate(handle);
+  progress::Rollback uncounted([&] {
+    if (executable != nullptr && call.result().value_or(CUDA_SUCCESS) == CUDA_SUCCESS && !call.is_under_way())
+      executable->replay_uncounted();
+  });
   const progress::Target target = progress::locate(stream, call.per_thread());
+  // After a fault nothing runs any more.
+  if (executable != nullptr && executable->context().abandoned) uncounted.dismiss();
   if (target.context == nullptr) return only_check(call);
   format::Launch record{
       .name = call.text(), .site = callsite::here(0), .kind = format::LaunchKind::kGraph, .replay = {}};
   const auto graph = executable != nullptr && !target.capturing ? executable->begin_replay() : nullptr;
   if (graph == nullptr) return submit(call, target, record);
+  if (target.stream != nullptr && target.stream->record->priority < 0) executable->keep_stream_priority();
+  handle = executable->real_handle();
 
   record.replay = {graph->id(), graph->begin_replay()};
   progress::Rollback unwound([&] { graph->end_replay(false, {}); });
   const int result = submit(call, target, record);
   unwound.dismiss();
+  uncounted.dismiss();
   const progress::Position position{target.stream, record.stream, record.ordinal};
   executable->replayed(position);
   graph->end_replay(result == CUDA_SUCCESS, position);

@@ -87,6 +87,8 @@ int alias_kernel(Call& call, const CUfunction* function, CUkernel kernel) {
 }
 
 int unload_kernels(Call& call, const void* /*module*/) {
+  // Another thread may be given one of its handles before the call returns.
+  progress::kernels_unloaded();
   const int result = call();
   progress::kernels_unloaded();
   return result;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "callsite/callsite.h"
 #include "journal/journal.h"
@@ -21,6 +22,7 @@ struct Table {
   std::mutex mutex;
   std::map<uint64_t, Allocation> by_base;
   GraphUses graph_uses;
+  Release* releases = nullptr;
   Range unmapped{UINT64_MAX, 0};  // holds every address that was ever unmapped
 
   auto holding(uint64_t address) {
@@ -131,9 +133,16 @@ std::optional<Allocation> find_allocation(uint64_t address, uint64_t wanted_end)
 std::pair<Allocation, Allocation> allocations_around(uint64_t address) {
   auto& table = for_process<Table>();
   const std::lock_guard lock(table.mutex);
-  const auto above = table.by_base.upper_bound(address);
-  return {above != table.by_base.begin() ? table.joined(std::prev(above)) : Allocation{},
-          above != table.by_base.end() ? table.joined(above) : Allocation{}};
+  const auto next = table.by_base.upper_bound(address);
+  Allocation below = next != table.by_base.begin() ? table.joined(std::prev(next)) : Allocation{};
+  Allocation above = next != table.by_base.end() ? table.joined(next) : Allocation{};
+  for (const Release* release = table.releases; release != nullptr; release = release->next_) {
+    for (const auto& [base, allocation] : release->entries_) {
+      if (base <= address && base > below.base) below = allocation;
+      if (base > address && (above.bytes == 0 || base < above.base)) above = allocation;
+    }
+  }
+  return {below, above};
 }
 
 std::optional<format::Memory> recent_free(uint64_t address, uint64_t bytes) {
@@ -162,12 +171,15 @@ Release::Release(uint64_t address, uint64_t bytes) : record_(memory_record(addre
   auto place = table.by_base.lower_bound(address);
   while (place != table.by_base.end() && place->first - address < bytes)
     entries_.insert(table.by_base.extract(place++));
+  next_ = std::exchange(table.releases, this);
 }
 
 Release::~Release() {
-  if (entries_.empty()) return;
   auto& table = for_process<Table>();
   const std::lock_guard lock(table.mutex);
+  Release** link = &table.releases;
+  while (*link != this) link = &(*link)->next_;
+  *link = next_;
   for (const auto& [base, allocation] : entries_) table.clear(allocation);
   table.by_base.merge(entries_);
 }
@@ -178,14 +190,19 @@ void Release::confirm(format::MemoryEvent event) {
   const Range range{record_.address, entries_.rbegin()->second.end()};
   record_.bytes = range.second - range.first;
   record_.allocated_at = entries_.begin()->second.site;
-  entries_.clear();
   auto& table = for_process<Table>();
   const std::lock_guard lock(table.mutex);
+  entries_.clear();
   journal::append(record_);
   if (event == format::MemoryEvent::kUnmap) {
     table.unmapped = {std::min(table.unmapped.first, range.first), std::max(table.unmapped.second, range.second)};
   }
   table.update_graphs(range, &record_);
+}
+
+void Release::confirm_silently() {
+  const std::lock_guard lock(for_process<Table>().mutex);
+  entries_.clear();
 }
 
 }  // namespace ncclguard::progress

@@ -41,7 +41,7 @@ std::map<format::Site, format::Holder> held_by_site(int device);
 std::optional<Allocation> find_allocation(uint64_t address, uint64_t wanted_end);
 
 // The allocations that start at or below the address, and above it, each joined with the mappings that adjoin it.
-// One that is missing has no bytes.
+// One that is missing has no bytes. A free that still waits for the GPU has not happened.
 std::pair<Allocation, Allocation> allocations_around(uint64_t address);
 
 // The newest of the recent frees and unmaps that reached into these bytes.
@@ -67,10 +67,13 @@ class Release {
 
   void confirm(format::MemoryEvent event);
   // For a free that is only being captured: each replay allocates the memory anew.
-  void confirm_silently() { entries_.clear(); }
+  void confirm_silently();
 
  private:
+  friend std::pair<Allocation, Allocation> allocations_around(uint64_t address);
+
   format::Memory record_;
+  Release* next_ = nullptr;                 // in the list of those under way
   std::map<uint64_t, Allocation> entries_;  // the table's own nodes, so that a free needs no heap
 };
 

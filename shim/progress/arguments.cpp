@@ -118,6 +118,7 @@ void PointerSlots::choose(void* kernel, void** parameters) {
 uint16_t PointerTest::flags_for(std::span<const uint64_t> pointers) const {
   uint16_t flags = 0;
   for (const uint64_t pointer : pointers) {
+    if (!may_be_address(pointer)) continue;
     if (at_fault.holds(pointer)) flags |= format::kPointsAtFault;
     if (allocation.holds(pointer)) flags |= format::kUsesAllocation;
   }

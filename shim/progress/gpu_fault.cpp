@@ -45,18 +45,21 @@ PointerTest add_memory(format::GpuFault& record) {
   const uint64_t bytes = record.address_kind == AddressKind::kPage ? format::kFaultPageBytes : 1;
   const AddressRange fault{record.address, record.address + bytes};
   const auto [below, above] = allocations_around(fault.start);
-  const Allocation near = nearest(fault, below, above);
+  Allocation near = nearest(fault, below, above);
+  const bool inside = near.base < fault.end && fault.start < near.end();
+  // The address of a misaligned access may well be valid, in memory that the table does not hold.
+  const bool unmapped = !inside && record.address_kind == AddressKind::kPage;
+  if (!inside && !unmapped) near = {};
   record.allocation = near.base;
   record.allocation_bytes = near.bytes;
   record.allocated_at = near.site;
   PointerTest test{.allocation = {near.base, near.end()}};
-  if (near.base < fault.end && fault.start < near.end()) return test;
+  if (!unmapped) return test;
 
   record.freed = recent_free(fault.start, bytes).value_or(format::Memory{});
   const uint64_t start = record.freed.seq != 0 ? std::min(record.freed.address, fault.start) : fault.start;
-  // Neither a null pointer nor one to the end of a live allocation is a sign of anything.
-  test.at_fault = {std::max(start, below.end() + 1), fault.end};
-  if (record.freed.seq != 0 && start <= below.end()) test.at_fault.start = below.end();
+  // A pointer to the end of a live allocation is no sign of anything, unless a freed one began there.
+  test.at_fault = {std::max(start, below.end() + (record.freed.seq != 0 ? 0 : 1)), fault.end};
   return test;
 }
 

@@ -42,6 +42,12 @@ $(FUZZ)/bundle.corpus/seed.tar:
 	echo state >$(FUZZ)/bundle.seed/state.json
 	tar --sparse --format=pax -b1 -cf $@ -C $(FUZZ) bundle.seed && gzip -kf $@
 
+$(FUZZ)/line_table: $(call fuzz_objects,shim/fault/line_table.cpp)
+fuzz-line_table: $(FUZZ)/line_table.corpus/seed
+$(FUZZ)/line_table.corpus/seed: $(OBJ)/tests/unit/shim/lined_90.cubin
+	$(call step,GEN)
+	objcopy -I elf64-little --dump-section .debug_line=$@ $< /dev/null
+
 $(FUZZ)/settings: $(call fuzz_objects,shim/options/*.cpp $(patsubst %,shim/safe/%.cpp,files names system writer))
 
 $(FUZZ)/survey: $(call fuzz_objects,shim/options/*.cpp $(patsubst %,shim/journal/%.cpp,mapping naming survey text) \

@@ -9,3 +9,12 @@
 NCCLGUARD_DRIVER_CALLS(SUCCEED)
 SUCCEED(cuStreamGetCaptureInfo_v2)
 SUCCEED(cuLaunchKernel)
+SUCCEED(cuGraphKernelNodeGetParams)
+
+// cuda.h would rename these.
+#undef cuGraphAddKernelNode
+#undef cuGraphAddDependencies
+#undef cuGraphNodeGetDependencies
+SUCCEED(cuGraphAddKernelNode)
+SUCCEED(cuGraphAddDependencies)
+SUCCEED(cuGraphNodeGetDependencies)

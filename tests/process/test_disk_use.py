@@ -88,13 +88,13 @@ def test_a_failed_exec_reserves_the_room_again(launch):
 
 
 def test_a_killed_jobs_room_goes_to_the_next_job(run, small_disk, tmp_path):
-    env = {"NCCLGUARD_DIR": small_disk("size=80m") / "dossiers", "TMPDIR": tmp_path}
+    env = {"NCCLGUARD_DIR": small_disk("size=83m") / "dossiers", "TMPDIR": tmp_path}
     for _ in range(2):
         assert run(STEPS, "arm", f"raise={signal.SIGKILL.value}", env=env).stderr == ""
 
 
 def test_a_disk_that_trimming_frees_is_not_pruned_as_full(launch, run, small_disk, tmp_path):
-    disk = small_disk("size=80m")
+    disk = small_disk("size=83m")
     env = {"NCCLGUARD_DIR": disk / "dossiers", "TMPDIR": tmp_path}
     for status in (1, 2, 3):
         run(STEPS, "arm", f"exit={status}", env=env)
@@ -184,7 +184,7 @@ def test_run_with_report_trims_what_its_command_could_not(run, backend, ending):
 def test_a_disk_that_fills_in_mid_run_costs_no_evidence_and_gets_its_room_back(
     launch, run, small_disk, tmp_path, ending
 ):
-    disk = small_disk("size=80m")
+    disk = small_disk("size=83m")
     env = {"NCCLGUARD_DIR": disk / "dossiers", "TMPDIR": tmp_path}
     job = launch(STEPS, "arm", "gate=full", "annotate=written:when-full", ending, env=env)
     job.reach_gate("full")

@@ -27,7 +27,7 @@ def test_a_configured_collective_that_differs_is_a_mismatch(run):
         ("zero", {}),
         ("zero", {"NCCLGUARD_CANARY": "strict"}),
         ("zero_for_the_call", {}),
-        ("zero_in_a_graph", {}),
+        ("zero_in_a_graph", {"CUDASIM_INJECT": "kernel=ncclguard_open,code=hang"}),  # marks follow only kernels
         ("put", {}),
         ("default", {"NCCL_CTA_POLICY": "2"}),
         ("default", {"NCCL_CTA_POLICY": "efficiency|Zero"}),

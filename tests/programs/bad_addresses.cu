@@ -93,6 +93,21 @@ void past_the_end_into_freed() {
   it.write(it.buffer, 2 * it.page);
 }
 
+// The free waits for the kernel, and is the call that meets the error.
+void misaligned_before_a_free() {
+  const Setting it;
+  char* memory = allocate<char>(4096);
+  write_at<<<1, 1, 0, it.stream>>>(memory, 1001);
+  CHECK(cudaFree(memory));
+}
+
+void misaligned_in_managed_memory() {
+  const Setting it;
+  char* memory = nullptr;
+  CHECK(cudaMallocManaged(&memory, 4096));
+  it.write(memory, 1001);
+}
+
 void misaligned() {
   const Setting it;
   it.write(it.buffer, 1001);
@@ -108,5 +123,7 @@ int main(int argc, char** argv) {
                     {"before_the_start", before_the_start},
                     {"freed", freed},
                     {"into_freed", past_the_end_into_freed},
+                    {"before_a_free", misaligned_before_a_free},
+                    {"managed", misaligned_in_managed_memory},
                     {"misaligned", misaligned}});
 }

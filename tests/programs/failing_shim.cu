@@ -178,6 +178,42 @@ void contexts() {
   call("cuDevicePrimaryCtxRelease_v2", 0);
 }
 
+void rarer_graph_calls(const Job& job) {
+  int* counter = new_counter();
+  void* parameters[] = {&counter};
+  const CUDA_KERNEL_NODE_PARAMS launch{job.kernel, 1, 1, 1, 1, 1, 1, 0, parameters};
+  CUgraph graph = nullptr;
+  CUgraph clone = nullptr;
+  CUgraphNode first = nullptr;
+  CUgraphNode second = nullptr;
+  CUgraphExec executable = nullptr;
+  CUDA_GRAPH_INSTANTIATE_PARAMS options{};
+  unsigned enabled = 0;
+  cuuint64_t flags = 1;
+  call("cuGraphCreate", &graph, 0);
+  call("cuGraphAddKernelNode_v2", &first, graph, kNull, size_t{0}, &launch);
+  call("cuGraphAddKernelNode_v2", &second, graph, &first, size_t{1}, &launch);
+  call("cuGraphClone", &clone, graph);
+  call("cuGraphInstantiateWithParams", &executable, graph, &options);
+  call("cuGraphExecKernelNodeSetParams_v2", executable, first, &launch);
+  call("cuGraphNodeSetEnabled", executable, second, 0);
+  call("cuGraphNodeGetEnabled", executable, second, &enabled);
+  call("cuGraphExecGetFlags", executable, &flags);
+  call("cuGraphLaunch", executable, job.stream);
+  g_transcript += std::to_string(read_counter(counter)) + " " + std::to_string(enabled + flags + options.flags) + "\n";
+  // The simulator has none of these.
+  CUgraphExec none = nullptr;
+  call("cuGraphInstantiate_v2", &none, kNull, kNull, kNull, size_t{0});
+  call("cuGraphExecKernelNodeSetParams", executable, first, &launch);
+  call("cuGraphExecNodeSetParams", executable, first, kNull);
+  call("cuGraphExecHostNodeSetParams", executable, first, kNull);
+  call("cuGraphExecChildGraphNodeSetParams", executable, first, clone);
+  call("cuGraphUpload", executable, job.stream);
+  CUstream stream = nullptr;
+  call("cuGreenCtxStreamCreate", &stream, kNull, 0, 0);
+  call("cuStreamCreateWithPriority", &stream, 0, 0);
+}
+
 // Only for the simulator. It lacks some of these calls, so their arguments mean little.
 void rarer_driver_calls(const Job& job) {
   const CUmemAllocationProp properties{CU_MEM_ALLOCATION_TYPE_PINNED, {}, {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
@@ -211,6 +247,7 @@ void rarer_driver_calls(const Job& job) {
   call("cuStreamBeginCaptureToGraph", kNull, kNull, kNull, kNull, size_t{0}, CU_STREAM_CAPTURE_MODE_RELAXED);
   CUgraph graph = nullptr;
   call("cuStreamEndCapture", kNull, &graph);
+  rarer_graph_calls(job);
   call("cuStreamSynchronize", job.stream);
   call("cudaEventQuery", kNull);
   call("cuGreenCtxDestroy", kNull);

@@ -133,6 +133,28 @@ void updates_at_every_step() {
   CHECK(cudaGraphExecDestroy(executable));
 }
 
+void updates_from_itself() {
+  const Setting it;
+  cudaGraph_t graph = chain(kKernels, it.values, it.stream);
+  cudaGraphExec_t executable = executable_of(graph);
+  for (int step = 0; step < kKernels; ++step) update(executable, graph);
+  it.run(executable);
+}
+
+void gets_an_urgent_stream_later() {
+  Setting it;
+  cudaGraph_t graph = chain(kKernels, it.values, it.stream);
+  cudaGraphExec_t executable = executable_of(graph);
+  it.run(executable);
+  CHECK(cudaStreamCreateWithPriority(&it.stream, cudaStreamNonBlocking, -1));
+  it.run(executable);
+  CHECK(cudaGraphExecKernelNodeSetParams(executable, nodes_of(graph)[3], KernelNode(add, it.values, 1).launch()));
+  it.run(executable);
+  update(executable, chain(kKernels, it.values + 2, it.stream));
+  it.run(executable);
+  CHECK(cudaGraphExecDestroy(executable));
+}
+
 void recaptures() {
   using Recapture = int (*)(cudaStream_t, cudaStreamCaptureMode, cudaGraph_t, void*, void*);
   const Setting it;
@@ -182,7 +204,7 @@ void has_a_condition() {
   it.run(executable);
   SHOW(cudaGraphExecKernelNodeSetParams(executable, inner, KernelNode(add, it.values, 2).launch()));
   it.run(executable);
-  update(executable, graph);
+  for (int step = 0; step < kKernels; ++step) update(executable, graph);
   show(graph);
   it.run(executable);
 }
@@ -199,6 +221,8 @@ int main(int argc, char** argv) {
                     {"sets_an_inner_node", sets_an_inner_node},
                     {"updates", updates},
                     {"updates_at_every_step", updates_at_every_step},
+                    {"updates_from_itself", updates_from_itself},
+                    {"urgent_stream", gets_an_urgent_stream_later},
                     {"recaptures", recaptures},
                     {"allocates", allocates},
                     {"has_a_condition", has_a_condition}});

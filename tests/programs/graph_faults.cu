@@ -157,13 +157,18 @@ void fills_the_gpu() {
   replay(instantiate(around({store_at, it.values, kWild, kManyBlocks, kManyThreads}, it)), it.stream, 1);
 }
 
-void fills_the_gpu_on_an_urgent_stream() {
+// Marks cannot have a priority unless the graph loses its stream's.
+template <bool kStreamFirst>
+void on_an_urgent_stream() {
   Setting it;
-  CHECK(cudaStreamCreateWithPriority(&it.stream, cudaStreamNonBlocking, -1));
+  const auto make_stream = [&] { CHECK(cudaStreamCreateWithPriority(&it.stream, cudaStreamNonBlocking, -1)); };
+  if (kStreamFirst) make_stream();
   cudaGraph_t graph = new_graph();
   cudaGraphNode_t first = add_node(graph, {}, {add, it.values, 0});
   add_node(graph, {first}, {store_at, it.values, kWild, kManyBlocks, kManyThreads});
-  replay(instantiate(graph), it.stream, 1);
+  cudaGraphExec_t executable = instantiate(graph);
+  if (!kStreamFirst) make_stream();
+  replay(executable, it.stream, 1);
 }
 
 void in_a_child() {
@@ -229,7 +234,8 @@ int main(int argc, char** argv) {
                     {"node_by_node", node_by_node},
                     {"node_set", node_set},
                     {"fills_the_gpu", fills_the_gpu},
-                    {"urgent_stream", fills_the_gpu_on_an_urgent_stream},
+                    {"urgent_stream", on_an_urgent_stream<true>},
+                    {"urgent_stream_later", on_an_urgent_stream<false>},
                     {"in_a_child", in_a_child},
                     {"dependents", dependents},
                     {"tiny_kernels", tiny_kernels},

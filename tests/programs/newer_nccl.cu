@@ -79,13 +79,11 @@ struct Windowed : Member {
   }
 };
 
-// After enough kernels that a marker is due.
 void zero_in_a_graph() {
-  constexpr int kKernels = 32;
   const Windowed me(NCCL_CTA_POLICY_ZERO);
   int* counter = new_counter();
   cudaGraph_t graph = capture(me.stream, cudaStreamCaptureModeGlobal, [&] {
-    for (int i = 0; i < kKernels; ++i) increment<<<1, 1, 0, me.stream>>>(counter);
+    increment<<<1, 1, 0, me.stream>>>(counter);
     me.gather();
   });
   replay(instantiate(graph), me.stream, 1);

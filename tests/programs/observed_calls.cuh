@@ -87,10 +87,11 @@ inline void cancel_in(const char* name, const std::function<void()>& action) {
   if (outcome != PTHREAD_CANCELED) fail(name, "its thread was not cancelled");
 }
 
-// A red zone adds to a size, and strict mode replaces a collective's buffers. The data then shows whether that was
-// right.
+// A red zone adds to a size, an executable graph is made from a clone with marks, and strict mode replaces a
+// collective's buffers. The data then shows whether that was right.
 inline void compare_argument(std::string_view name, size_t index, const void* given, size_t bytes) {
   if (std::memcmp(given, &g_arrival.arguments[index], bytes) == 0 || (name == "cuMemAlloc_v2" && index == 1)) return;
+  if (name.starts_with("cuGraph") && index < (name == "cuGraphInstantiateWithFlags" ? 3 : 2)) return;
   const char* canary = std::getenv("NCCLGUARD_CANARY");
   const bool staged = name.starts_with("nccl") && index < 2 && canary != nullptr && std::strcmp(canary, "strict") == 0;
   if (!staged) fail(name.data(), "it arrived with other arguments");

@@ -31,7 +31,7 @@ void node_added_after_the_capture() {
   void* arguments[] = {&counter, &index};
   const cudaKernelNodeParams kernel{reinterpret_cast<void*>(store_at), 1, 1, 0, arguments, nullptr};
   cudaGraphNode_t added = nullptr;
-  CHECK(cudaGraphAddKernelNode(&added, graph, &captured, 1, &kernel));
+  CHECK(cudaGraphAddKernelNode(&added, graph, &captured, 1, &kernel));  // [added]
   replay(instantiate(graph), stream, 1);
 }
 

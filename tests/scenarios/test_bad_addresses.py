@@ -69,6 +69,17 @@ def test_the_faulting_instruction_names_its_kernel_among_busy_streams(run):
     assert fault["pc_offset"] > 0
 
 
+def test_memory_whose_free_is_waiting_for_the_kernel_is_live(run):
+    allocation = run(PROGRAM, "before_a_free", ranks=1).report().verdict["fault"]["allocation"]
+    assert (allocation["relation"], allocation["bytes"]) == ("inside", PAGE)
+
+
+def test_a_misaligned_address_in_managed_memory_is_tied_to_no_other_allocation(run):
+    job = run(PROGRAM, "managed", ranks=1)
+    fault = job.report().verdict["fault"]
+    assert (int(fault["address"], 16), fault["allocation"]) == (touched(job), None)
+
+
 @pytest.mark.sim
 @pytest.mark.parametrize(
     ("case", "env"),

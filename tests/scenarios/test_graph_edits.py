@@ -5,7 +5,16 @@ import pytest
 from harness.expect import expect_healthy
 
 PROGRAM = "tests/programs/graph_edits.cu"
-CASES = ["counts", "sets_nodes", "sets_an_inner_node", "updates", "updates_at_every_step", "recaptures", "allocates"]
+CASES = [
+    "counts",
+    "sets_nodes",
+    "sets_an_inner_node",
+    "updates",
+    "updates_at_every_step",
+    "urgent_stream",
+    "recaptures",
+    "allocates",
+]
 # On the simulator's timer these kernels are so short that their marks are thinned, as on a GPU.
 SHORT_KERNELS = {"CUDASIM_KERNEL_NS": 3000}
 
@@ -21,6 +30,13 @@ def test_the_program_sees_what_it_sees_without_the_shim(run, case):
         job = run(PROGRAM, case, env={"NCCLGUARD_TAGS": tags, **SHORT_KERNELS})
         assert job.stdout == bare.stdout
         expect_healthy(job)
+
+
+@pytest.mark.sim
+def test_a_graph_that_cannot_be_cloned_can_be_updated_at_every_step(run):
+    env = {"CUDASIM_INJECT": "call=cuGraphClone,code=801"}
+    cases = ("updates", "updates_at_every_step", "updates_from_itself")
+    assert run(PROGRAM, *cases, env=env).stdout == run(PROGRAM, *cases, shim=False).stdout
 
 
 @pytest.mark.sim

@@ -40,11 +40,11 @@ def test_a_kernel_in_a_child_graph_has_the_line_that_added_the_child(run):
     expect_node(run(PROGRAM, "in_a_child", ranks=1).report(), "scatter_rows", marked(HELPERS, "add_child"), replay=2)
 
 
-def test_where_a_mark_has_no_priority_the_kernel_before_a_large_one_is_not_blamed(run):
-    report = run(PROGRAM, "urgent_stream", ranks=1).report()
+@pytest.mark.parametrize("case", ["urgent_stream", "urgent_stream_later"])
+def test_a_stream_keeps_its_priority_and_the_kernel_after_a_plain_mark_is_a_candidate(run, case):
+    report = run(PROGRAM, case, ranks=1).report()
     expect_finding(report, "device_fault", [0])
-    assert report.verdict["kernel"] is None or "store_at" in report.verdict["kernel"]
-    assert report.verdict["kernel"] or kernels_of(report) == ["add", "store_at"]
+    assert (report.verdict["kernel"], kernels_of(report)) == (None, ["add", "store_at"])
 
 
 def test_tiny_kernels_leave_a_few_candidates(run):

@@ -1,10 +1,8 @@
 """Faults from memory that was freed while a graph or a queued collective still needed it."""
 
-import re
-
 import pytest
 
-from harness import Line, marked
+from harness import marked
 from harness.expect import await_verdict, expect_fault, expect_finding, expect_mentions
 
 SCRIPT = "tests/scenarios/jobs/stale_graph.py"
@@ -13,11 +11,7 @@ REMAPPED = "tests/programs/remapped_memory.cu"
 
 def test_a_graph_that_writes_to_a_freed_workspace(run):
     report = run(SCRIPT, ranks=1).report()
-    expect_finding(report, "device_fault", [0])
-    suspects = [report.verdict, *report.verdict["candidates"]]
-    kernels = [each["kernel"] for each in suspects if Line.of(each["site"]) == marked(SCRIPT, "write")]
-    assert kernels
-    assert re.search("(?i)fill", kernels[0])
+    expect_fault(report, [0], "(?i)fill", marked(SCRIPT, "write"), stream=".")
     expect_mentions(report, r"graph 1\b", r"replay 3\b", "freed", marked(SCRIPT, "free"))
 
 
@@ -41,7 +35,7 @@ def test_memory_that_came_back_under_a_graph_is_not_freed(run, case):
         pytest.skip("the driver gave the new allocation another address")
     report = job.report()
     expect_finding(report, "device_fault", [0])
-    assert (report.verdict["kernel"], report.verdict["action"]) == (None, "investigate")
+    assert (report.verdict["kernel"], report.verdict["action"]) == ("store_at(int*, unsigned long)", "investigate")
     assert "points into" not in report.text
 
 

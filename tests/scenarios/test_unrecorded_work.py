@@ -1,9 +1,9 @@
-"""Guard kernels and nodes that no capture made have no records, and must not move the blame to their neighbours."""
+"""Guard kernels and nodes that no capture made pass no launch hook, and must not move the blame to their neighbours."""
 
 import pytest
 
 from harness import marked
-from harness.expect import await_verdict, expect_finding, expect_healthy
+from harness.expect import await_verdict, expect_fault, expect_finding, expect_healthy
 
 PROGRAM = "tests/programs/unrecorded_work.cu"
 EXACT = {"NCCLGUARD_TAGS": "exact"}
@@ -16,9 +16,7 @@ def test_a_fault_in_a_captured_guard_kernel_is_its_collectives(launch):
 
 def test_a_node_added_after_the_capture_is_not_charged_to_a_captured_kernel(run):
     report = run(PROGRAM, "added_node", ranks=1, env=EXACT).report()
-    expect_finding(report, "device_fault", [0])
-    assert (report.verdict["confidence"], report.verdict["kernel"]) == ("likely", None)
-    assert "unrecorded" in [candidate["operation"] for candidate in report.verdict["candidates"]]
+    expect_fault(report, [0], "store_at", marked(PROGRAM, "added"), stream=".")
 
 
 @pytest.mark.sim

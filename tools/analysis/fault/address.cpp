@@ -21,8 +21,8 @@ std::optional<Neighbour> neighbour_of(const FaultContext& fault, const Attributi
   if (!fault.has_global_address()) return std::nullopt;
   const format::GpuFault& record = *fault.record;
   const uint64_t address = record.address;
-  // A misaligned access to shared memory has a small address too.
-  if (address < kNullReach && record.address_kind != format::AddressKind::kPage) return std::nullopt;
+  // It may lie in shared, managed or host memory.
+  if (record.address_kind == format::AddressKind::kExact && record.allocation_bytes == 0) return std::nullopt;
   if (address < kNullReach) return Neighbour{Relation::kNull};
   if (const format::Memory* freed = telling_free(fault, blame)) {
     const uint64_t distance = address - std::min(address, freed->address);

@@ -16,7 +16,7 @@ struct Neighbour {
   const format::Memory* freed = nullptr;
 };
 
-// Empty where no address in the GPU's global memory was observed.
+// Empty where nothing can be said.
 std::optional<Neighbour> neighbour_of(const FaultContext& fault, const Attribution& blame);
 
 }  // namespace ncclguard::diagnosis

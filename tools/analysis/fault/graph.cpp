@@ -145,8 +145,11 @@ class Replay {
       State& state = states_[index];
       if (state.finished == 0 && node.lane < kGraphLanes && node.position < passed_[node.lane]) state.finished = 1;
       if (state.finished == 0) continue;
-      for (const size_t need : state.needs)
+      for (const size_t need : state.needs) {
+        // A programmatic edge may ask only that the other kernel has started.
+        if (has(node, format::kProgrammatic) && nodes_[need].lane != node.lane) continue;
         states_[need].finished = std::max(states_[need].finished, state.finished + 1);
+      }
     }
   }
 

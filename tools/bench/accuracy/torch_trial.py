@@ -1,6 +1,7 @@
 """A PyTorch step with one faulting kernel in it. Prints that line, and the line at which PyTorch raised."""
 
 import ctypes
+import faulthandler
 import fcntl
 import inspect
 import json
@@ -9,6 +10,7 @@ import traceback
 
 import torch
 
+LONGEST_TURN_S = 15
 LAYERS = 20
 
 
@@ -36,6 +38,7 @@ def main() -> None:
     planted = first_line + next(index for index, line in enumerate(source) if "launch_fault" in line)
     with open(lock_file) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
+        faulthandler.dump_traceback_later(LONGEST_TURN_S, exit=True)  # the other trials wait for the lock
         try:
             step(x, weight, extension)
         except RuntimeError as raised:

@@ -48,7 +48,7 @@ std::string neighbour_phrase(const Neighbour& it, const std::optional<SourceSite
     case Relation::kPastEnd: return fmt::format("{} past the end of {}", distance, block);
     case Relation::kBeforeStart: return fmt::format("{} before the start of {}", distance, block);
     case Relation::kFreed: return fmt::format("inside {} and {}{}", block, it.freed->event == format::MemoryEvent::kUnmap ? "unmapped" : "freed", at(freed));
-    default: return "far from every allocation";
+    default: return "far from every allocation of device memory";
       // clang-format on
   }
 }
