@@ -9,7 +9,8 @@ from dataclasses import astuple, dataclass
 # In the order of Fault in kernels.cuh, after its kNone.
 PYTORCH_FAULTS = ("wild read", "wild write", "misaligned", "assert", "assert in helper", "trap", "shared overrun")
 FAULTS = (*PYTORCH_FAULTS, "past the end", "use after free")
-ACCESSES = tuple(fault for fault in FAULTS if fault != "trap" and "assert" not in fault)
+PAGE_FAULTS = ("wild read", "wild write", "past the end", "use after free")
+ACCESSES = (*PAGE_FAULTS, "misaligned", "shared overrun")
 # In the order of Moment in kernels.cuh.
 MOMENTS = ("midway", "at once", "at once in every thread")
 KERNELS = 24
@@ -154,7 +155,8 @@ def make_plan(case: Case, seed: int, number: int) -> Plan:
     )
     last_ns = max(step[culprit].duration_ns - 1, 0)
     fault = FAULTS[(seed + number) % len(FAULTS)]
-    at_once = rng.choice(MOMENTS[1:2] if "assert" in fault else MOMENTS[1:])
+    # An exception on every multiprocessor at once floods the kernel's log, after which the driver was seen to hang.
+    at_once = rng.choice(MOMENTS[1:] if fault in PAGE_FAULTS else MOMENTS[1:2])
     return Plan(
         name=f"{case.name.replace(',', '').replace(' ', '-')}-{number}",
         case=case,
