@@ -14,6 +14,7 @@ using format::LaunchKind;
 using loader::driver;
 
 constexpr int kConditionalNode = 13;
+constexpr uint64_t kManyThreads = 4096;
 
 struct Item {
   CUgraphNode handle = nullptr;
@@ -268,7 +269,9 @@ progress::GraphNode describe_kernel(const CUDA_KERNEL_NODE_PARAMS& launch, progr
   void* handle = launch.func != nullptr ? static_cast<void*>(launch.func) : launch.kern;
   if (handle == nullptr) return {};
   const progress::Kernel kernel = progress::kernel_of(handle, context, launch.kernelParams);
-  const uint16_t flags = kernel.nccl ? format::kNcclKernel : 0;
+  const uint64_t threads = uint64_t{launch.gridDimX} * launch.gridDimY * launch.gridDimZ * launch.blockDimX *
+                           launch.blockDimY * launch.blockDimZ;
+  const uint16_t flags = (kernel.nccl ? format::kNcclKernel : 0) | (threads >= kManyThreads ? format::kManyThreads : 0);
   return {{.name = kernel.name, .kind = LaunchKind::kKernel, .flags = flags},
           progress::pointers_among(handle, launch.kernelParams, launch.extra)};
 }

@@ -32,6 +32,15 @@ Kept* kept_launches() {
 
 bool may_be_address(uint64_t word) { return word > UINT32_MAX && word >> 57 == 0; }
 
+// Whether some steps of that many elements, of any usual size, end a little below the address.
+bool strides_to(uint64_t address, uint64_t pointer, uint64_t stride) {
+  constexpr uint64_t kWithinRow = 4 << 20;
+  if (address <= pointer) return false;
+  return std::ranges::any_of(std::array{1, 2, 4, 8}, [&](uint64_t bytes) {
+    return address - pointer >= stride * bytes && (address - pointer) % (stride * bytes) < kWithinRow;
+  });
+}
+
 uint64_t word_at(const void* bytes, size_t offset) {
   uint64_t word = 0;
   std::memcpy(&word, static_cast<const char*>(bytes) + offset, sizeof word);
@@ -121,6 +130,10 @@ uint16_t PointerTest::flags_for(std::span<const uint64_t> pointers) const {
     if (!may_be_address(pointer)) continue;
     if (at_fault.holds(pointer)) flags |= format::kPointsAtFault;
     if (allocation.holds(pointer)) flags |= format::kUsesAllocation;
+    const auto is_stride = [&](uint64_t word) {
+      return may_be_address(word) && strides_to(below_fault.end, pointer, word);
+    };
+    if (below_fault.holds(pointer) || std::ranges::any_of(pointers, is_stride)) flags |= format::kReachesFault;
   }
   return flags;
 }

@@ -39,8 +39,9 @@ struct AddressRange {
 struct PointerTest {
   AddressRange at_fault;
   AddressRange allocation;
+  AddressRange below_fault;  // unmapped, and ending at the fault
 
-  // format::kPointsAtFault and format::kUsesAllocation.
+  // format::kPointsAtFault, kUsesAllocation and kReachesFault.
   [[nodiscard]] uint16_t flags_for(std::span<const uint64_t> pointers) const;
 };
 

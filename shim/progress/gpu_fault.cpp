@@ -16,6 +16,8 @@ using format::AddressKind;
 
 // The driver maps this much at a time, so an overrun faults only where such a block ends.
 constexpr uint64_t kMappedBlock = 2 << 20;
+// How far from a stray pointer the first blocks of a kernel may reach.
+constexpr uint64_t kLargestStrayReach = 256 << 20;
 
 void add_instruction(const Context& context, const fault::HardwareRecord& seen, format::GpuFault& record) {
   const auto found =
@@ -60,6 +62,7 @@ PointerTest add_memory(format::GpuFault& record) {
   const uint64_t start = record.freed.seq != 0 ? std::min(record.freed.address, fault.start) : fault.start;
   // A pointer to the end of a live allocation is no sign of anything, unless a freed one began there.
   test.at_fault = {std::max(start, below.end() + (record.freed.seq != 0 ? 0 : 1)), fault.end};
+  test.below_fault = {std::max(below.end() + 1, fault.start - std::min(fault.start, kLargestStrayReach)), fault.end};
   return test;
 }
 

@@ -145,6 +145,7 @@ void Graph::node_changed(uint32_t position, GraphNode* work) {
   format::GraphNode changed = *node.record;
   changed.kind = now.kind;
   changed.name = now.name;
+  changed.flags |= now.flags & format::kManyThreads;
   if (now.site != 0) changed.site = now.site;
   journal::commit(*node.record, changed, &format::GraphNode::graph);
 }

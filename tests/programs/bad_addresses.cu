@@ -63,6 +63,12 @@ void far() {
   it.write(it.buffer, ptrdiff_t{1} << 39);
 }
 
+// It lies far from every allocation too, and the access is not at its start.
+void stray_pointer() {
+  const Setting it;
+  it.write(it.buffer + (ptrdiff_t{1} << 39), 1 << 20);
+}
+
 void past_the_end() {
   const Setting it;
   it.write(it.buffer, 2 * it.page + 8);
@@ -119,6 +125,7 @@ int main(int argc, char** argv) {
   return run_cases(argc, argv,
                    {{"null", null},
                     {"far", far},
+                    {"stray", stray_pointer},
                     {"past_the_end", past_the_end},
                     {"before_the_start", before_the_start},
                     {"freed", freed},

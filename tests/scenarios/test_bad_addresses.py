@@ -26,6 +26,7 @@ def first_kernel(report):
     [
         ("null", "read", "null", "read of page 0x0, a null pointer"),
         ("far", "write", "far", "write to page 0x\\w+, far from every allocation"),
+        ("stray", "write", "far", "its arguments alone can lead to the faulting address"),
         ("past_the_end", "write", "past_end", r"just past the end of the 4(\.0)? MiB allocated at mappings.cuh:\d+"),
         ("into_freed", "write", "past_end", "just past the end"),
         ("before_the_start", "read", "before_start", "just before the start"),
@@ -41,7 +42,7 @@ def test_the_page_and_its_neighbour_are_told(run, case, access, relation, words)
     assert report.verdict["action"] == "investigate"
     assert "keep_busy" not in (report.verdict["kernel"] or "")
     expect_mentions(report, words)
-    if "address" in fault["allocation"]:
+    if case not in ("null", "far"):
         assert first_kernel(report) == f"{access}_at"
 
 

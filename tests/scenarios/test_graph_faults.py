@@ -44,7 +44,7 @@ def test_a_kernel_in_a_child_graph_has_the_line_that_added_the_child(run):
 def test_a_stream_keeps_its_priority_and_the_kernel_after_a_plain_mark_is_a_candidate(run, case):
     report = run(PROGRAM, case, ranks=1).report()
     expect_finding(report, "device_fault", [0])
-    assert (report.verdict["kernel"], kernels_of(report)) == (None, ["add", "store_at"])
+    assert (report.verdict["kernel"], sorted(kernels_of(report))) == (None, ["add", "store_at"])
 
 
 def test_tiny_kernels_leave_a_few_candidates(run):

@@ -49,10 +49,13 @@ inline constexpr uint16_t kNcclKernel = 32;    // one of NCCL's kernels, by its 
 inline constexpr uint16_t kMarkBefore = 64;    // GraphNode: a marker precedes it in its lane
 inline constexpr uint16_t kUsesFreed = 128;    // GraphNode: its arguments point into memory that is freed by now
 inline constexpr uint16_t kSynchronous = 256;  // a copy or memset that the host may wait for
-// These two are set after a fault whose address is known, on graph nodes and unfinished launches. See GpuFault.
+// These three are set after a fault whose address is known, on graph nodes and unfinished launches. See GpuFault.
 inline constexpr uint16_t kPointsAtFault = 512;    // an argument points at that address, or into the freed memory there
 inline constexpr uint16_t kUsesAllocation = 1024;  // an argument points into the allocation at or near it
-inline constexpr uint16_t kMarkAfter = 2048;       // GraphNode: a mark follows it on a side branch
+inline constexpr uint16_t kReachesFault = 8192;    // a stray argument lies below it, or one plus a multiple of another
+inline constexpr uint16_t kManyThreads =
+    16384;  // GraphNode: if all fault at once, even an urgent mark may not get through
+inline constexpr uint16_t kMarkAfter = 2048;  // GraphNode: a mark follows it on a side branch
 inline constexpr uint16_t kPlainMark = 4096;  // and has no priority, so the next kernel can fault before it has run
 
 struct KernelShape {

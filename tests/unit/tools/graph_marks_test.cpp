@@ -72,6 +72,18 @@ TEST(SideMarks, APlainOneMayHaveBeenOvertaken) {
   EXPECT_EQ(rank.blamed(), (Names{"n4", "n5"}));
 }
 
+TEST(SideMarks, ALargeKernelIsARivalIfItsArgumentsCanLeadToTheAddress) {
+  Chain rank(kIllegalAddress);
+  rank.page();
+  rank.node(5).flags |= format::kManyThreads;
+  EXPECT_EQ(rank.blamed(), Names{"n4"});
+  EXPECT_EQ(fault_finding(rank).candidates.at(1).kernel, "n5");
+  rank.node(5).flags |= format::kReachesFault;
+  EXPECT_EQ(rank.blamed(), (Names{"n5", "n4"}));
+  rank.node(5).flags |= format::kPointsAtFault;
+  EXPECT_EQ(rank.blamed(), Names{"n5"});
+}
+
 TEST(SideMarks, AMultiprocessorsExceptionMayBeTheNodeBeforeOrAfter) {
   EXPECT_EQ(Chain(kMisaligned).blamed(), (Names{"n4", "n3", "n5"}));
   for (const char* kernel : {"n3", "n4", "n5"}) {

@@ -5,9 +5,6 @@
 namespace ncclguard::diagnosis {
 namespace {
 
-// A null pointer with an index added. No allocation lies this low.
-constexpr uint64_t kNullReach = uint64_t{1} << 30;
-
 // An overrun can run into memory that happens to have been freed.
 const format::Memory* telling_free(const FaultContext& fault, const Attribution& blame) {
   if (blame.freed() != nullptr && holds_fault(fault, *blame.freed())) return blame.freed();
@@ -23,7 +20,7 @@ std::optional<Neighbour> neighbour_of(const FaultContext& fault, const Attributi
   const uint64_t address = record.address;
   // It may lie in shared, managed or host memory.
   if (record.address_kind == format::AddressKind::kExact && record.allocation_bytes == 0) return std::nullopt;
-  if (address < kNullReach) return Neighbour{Relation::kNull};
+  if (fault.is_near_null()) return Neighbour{Relation::kNull};
   if (const format::Memory* freed = telling_free(fault, blame)) {
     const uint64_t distance = address - std::min(address, freed->address);
     return Neighbour{Relation::kFreed, freed->address, freed->bytes, distance, freed->allocated_at, freed};

@@ -25,6 +25,8 @@ struct FaultContext {
     return record != nullptr &&
            (record->address_kind == format::AddressKind::kPage || record->address_kind == format::AddressKind::kExact);
   }
+  // A null pointer with an index added. No allocation lies this low.
+  bool is_near_null() const { return has_global_address() && record->address < (uint64_t{1} << 30); }
   // With core dumps armed, a kernel that exits right after a wild store completes, and the GPU stops in a later one.
   bool dump_came_late() const { return !assertion && (autopsy ? !autopsy->block : !autopsy_damage.empty()); }
   // A multiprocessor's own exception does not hold a kernel back either. Inside a graph the next one starts at once.

@@ -158,11 +158,12 @@ class Replay {
     const State& before = states_[need];
     const GraphNode& earlier = nodes_[need];
     if (before.finished != 0 || (before.stage == Stage::kRunning && !has_mark(earlier))) return Stage::kRunning;
-    if (before.stage == Stage::kBehindMark) return Stage::kBehindMark;
+    if (before.stage >= Stage::kFloodsMark) return Stage::kBehindMark;
     if (has(node, format::kProgrammatic) && before.dependents < kMostDependents) return Stage::kDependent;
-    const bool overtakes = before.stage == Stage::kRunning && (stops_at_once_ || has(earlier, format::kPlainMark));
-    return overtakes && node.kind != LaunchKind::kCopy && node.kind != LaunchKind::kMemset ? Stage::kOvertakesMark
-                                                                                           : Stage::kBehindMark;
+    if (before.stage != Stage::kRunning || node.kind == LaunchKind::kCopy || node.kind == LaunchKind::kMemset)
+      return Stage::kBehindMark;
+    if (stops_at_once_ || has(earlier, format::kPlainMark)) return Stage::kOvertakesMark;
+    return has(node, format::kManyThreads) ? Stage::kFloodsMark : Stage::kBehindMark;
   }
 
   void find_stage(size_t index) {

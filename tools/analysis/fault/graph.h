@@ -24,6 +24,7 @@ enum class Stage {
   kRunning,
   kOvertakesMark,  // it follows a running node, and may have faulted before that one's mark had run
   kDependent,      // a programmatic dependent of one that may be running
+  kFloodsMark,     // the same as kOvertakesMark, but only if it faulted in all its threads as it began
   kBehindMark,     // behind a mark that did not run, for which it need not wait
 };
 

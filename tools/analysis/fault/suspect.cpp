@@ -19,6 +19,7 @@ Position position_in(Position replay, Stage stage) {
     case Stage::kFinishedEarlier: return Position::kFinishedEarlier;
     case Stage::kJustFinished: return Position::kJustFinished;
     case Stage::kOvertakesMark: return Position::kOvertakesMark;
+    case Stage::kFloodsMark: return Position::kFloodsMark;
     case Stage::kDependent: return Position::kDependent;
     default: return Position::kQueued;
       // clang-format on

@@ -13,9 +13,10 @@ enum class Position {
   kUnpolled,       // no poll tells it from its neighbours: the poller was late, or it has no tag of its own
   kOverlapped,     // it may have overtaken the frontier
   kDependent,      // a programmatic dependent, which starts before the frontier ends
-  kOvertakesMark,  // see Stage
-  kQueued,         // behind the frontier
-  kWaiting,        // behind another stream's unfinished work
+  kOvertakesMark,  // for this and the next, see Stage
+  kFloodsMark,
+  kQueued,   // behind the frontier
+  kWaiting,  // behind another stream's unfinished work
 };
 
 // What speaks for or against a suspect.
@@ -32,6 +33,7 @@ enum class Reason {
   kUsesFreed,
   kPointsAtFault,
   kUsesAllocation,
+  kReachesFault,
   kSubmittedAfter,
   kDueFirst,
   kMovedLater,  // see Suspect::overdue_stream

@@ -9,6 +9,7 @@ namespace {
 
 constexpr double kNotRunning = -10;
 constexpr double kOvertaker = -1;
+constexpr double kUnlikelyOvertaker = -3;
 constexpr double kDependent = -kDecisive;
 constexpr double kDependentInChain = -1;
 constexpr double kCommunicates = -3;
@@ -40,11 +41,20 @@ bool heads_a_chain(const Window& window) {
   return frontier != window.launches.end() && has(*frontier, format::kProgrammatic);
 }
 
+// A kernel's first access goes where its arguments say. They do not show a null pointer.
+bool may_fault_as_it_begins(const FaultContext& fault, const Suspect& suspect) {
+  constexpr uint16_t kSigns =
+      format::kPointsAtFault | format::kUsesAllocation | format::kReachesFault | format::kUsesFreed;
+  return suspect.has_flag(kSigns) || fault.is_near_null();
+}
+
 double weight_of_position(const FaultContext& fault, const Suspect& suspect) {
   const Position at = suspect.position;
   // It ranks no higher than the collective, or it would take the blame for a fault that a peer caused.
   const double behind = suspect.after_collective ? kCommunicates : 0;
   if (at == Position::kOverlapped || at == Position::kOvertakesMark) return kOvertaker + behind;
+  if (at == Position::kFloodsMark)
+    return (may_fault_as_it_begins(fault, suspect) ? kOvertaker : kUnlikelyOvertaker) + behind;
   if (at == Position::kJustFinished) return fault.dump_came_late() ? 0 : kOvertaker;
   if (at == Position::kDependent) {
     return ((suspect.node ? suspect.in_chain : heads_a_chain(*suspect.window)) ? kDependentInChain : kDependent) +
@@ -61,8 +71,9 @@ void weigh_arguments(const FaultContext& fault, Suspect& suspect) {
     add(suspect, kUsesFreed, Reason::kUsesFreed);
   } else if (suspect.has_flag(format::kPointsAtFault)) {
     add(suspect, kPointsAtFault, Reason::kPointsAtFault);
-  } else if (suspect.has_flag(format::kUsesAllocation)) {
-    add(suspect, kUsesAllocation, Reason::kUsesAllocation);
+  } else if (suspect.has_flag(format::kUsesAllocation | format::kReachesFault)) {
+    add(suspect, kUsesAllocation,
+        suspect.has_flag(format::kUsesAllocation) ? Reason::kUsesAllocation : Reason::kReachesFault);
     suspect.hint += kUsesAllocation;
   }
 }

@@ -31,11 +31,12 @@ struct Work {
   uint64_t fault_ns;  // from the kernel's start
   unsigned fault_block;
   unsigned fault_thread;
-  unsigned fault_run;   // midway it faults in this run, from 1, so that one graph serves every replay
-  unsigned* runs;       // device memory, zeroed
-  volatile int* fired;  // host memory, set just before a fault midway
-  char* buffer;         // the launch's own
-  uint64_t offset;      // from `buffer`, of a bad access
+  unsigned fault_run;     // midway it faults in this run, from 1, so that one graph serves every replay
+  unsigned* runs;         // device memory, zeroed
+  volatile int* fired;    // host memory, set just before a fault midway
+  char* buffer;           // the launch's own
+  const uint64_t* index;  // if not null, what it holds takes the place of `offset`
+  uint64_t offset;        // from `buffer`, of a bad access
   const uint4* weights;
   uint64_t weight_count;  // how many of them it reads
 };
@@ -59,7 +60,8 @@ __device__ __forceinline__ void strike(const Work& work) {
   __shared__ int tile[32];
   volatile int* const shared = tile;
   constexpr uintptr_t kPastSharedMemory = 1 << 20;
-  auto* const target = reinterpret_cast<volatile unsigned*>(work.buffer + work.offset);
+  auto* const target =
+      reinterpret_cast<volatile unsigned*>(work.buffer + (work.index != nullptr ? *work.index : work.offset));
   if (work.fault == Fault::kWildRead || work.fault == Fault::kUseAfterFree) work.runs[1] = *target;
   if (work.fault == Fault::kWildWrite || work.fault == Fault::kMisaligned || work.fault == Fault::kPastTheEnd)
     *target = 1;

@@ -155,7 +155,7 @@ class Trial {
     planted_ = aim(work, buffer);
     culprit_ = &operation;
     // A fault in the first instruction cannot count its runs, so it is planted just before its step.
-    if (work.moment == Moment::kMidway) work = planted_;
+    if (work.moment == Moment::kMidway) work = with_index_in_memory(planted_);
     if (work.moment != Moment::kMidway) work.fault = Fault::kNone;
     std::printf("planted %s %d %p %p\n", launcher.name, launcher.line, static_cast<void*>(streams_[operation.stream]),
                 static_cast<void*>(planted_.buffer + planted_.offset));
@@ -172,6 +172,15 @@ class Trial {
       work.buffer = freed.at<char>(0);
       work.offset = 1024 * work.fault_thread;
     }
+    return work;
+  }
+
+  // As with a stale index, the launch's arguments do not show where the access goes.
+  static Work with_index_in_memory(Work work) {
+    auto* index = allocate<uint64_t>(1);
+    REQUIRE(cudaMemcpy(index, &work.offset, sizeof *index, cudaMemcpyHostToDevice) == cudaSuccess);
+    work.index = index;
+    work.offset = 0;
     return work;
   }
 

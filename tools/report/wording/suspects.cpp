@@ -21,6 +21,7 @@ constexpr std::array kPositions{"first unfinished on its stream",
                                 "submitted by a second thread at the same moment, so it may have run first",
                                 "a dependent launch, which starts before its predecessor ends",
                                 "it may have faulted before the mark beside it had run",
+                                "if all its threads faulted as it began, they may have held up the mark beside it",
                                 "queued behind unfinished work at the last poll",
                                 "waiting for another stream at the last poll"};
 
@@ -38,6 +39,7 @@ std::string reason_phrase(const Process& process, const Suspect& suspect, Reason
     case Reason::kUsesFreed: return "it points into memory that was freed";
     case Reason::kPointsAtFault: return "one of its arguments points at the faulting address";
     case Reason::kUsesAllocation: return "one of its arguments points into the allocation at the fault";
+    case Reason::kReachesFault: return "its arguments alone can lead to the faulting address";
     case Reason::kSubmittedAfter: return "submitted as the error was already surfacing";
     case Reason::kDueFirst: return "of the running kernels it was due to end first";
     case Reason::kMovedLater:
