@@ -1,5 +1,5 @@
 # Set-up, the demo and lint.
-.PHONY: setup demo lint lint-format lint-python lint-tidy
+.PHONY: setup demo lint lint-setup lint-format lint-python lint-tidy
 
 all: $(REQUIREMENTS)
 
@@ -17,8 +17,10 @@ HEADERS = $(call find_sources,-name '*.h' -o -name '*.cuh')
 TYPED_PYTHON = $(filter-out tests/%,$(call find_sources,-name '*.py'))
 
 # clang-tidy reads the tests too, so it needs their headers.
-lint:
+lint-setup:
 	@$(SETUP) build test lint
+
+lint: lint-setup
 	@$(MAKE) $(AGAIN) --keep-going --output-sync lint-format lint-python lint-tidy
 
 lint-format:
@@ -54,7 +56,7 @@ $(PLAIN_COPIES): $(PLAIN)/%: %
 	@mkdir -p $(@D)
 	@sed 's|<<<|/* |g; s|>>>(| */(|g' $< >$@
 
-PLAIN_FLAGS = -x c++ -I$(PLAIN)/examples -I$(PLAIN)/shim -I$(<D) -Ishim $(SIM_FLAGS) -include device/builtins.h \
+PLAIN_FLAGS = -x c++ -I$(PLAIN)/examples -I$(PLAIN)/shim -I$(PLAIN)/tests/programs -I$(<D) -Ishim $(SIM_FLAGS) -include device/builtins.h \
   -include device/plain.h
 $(OBJ)/%.cu.tidy: %.cu .clang-tidy $(PLAIN_COPIES)
 	$(call tidy,$(PLAIN)/$<,$(PLAIN_FLAGS),--header-filter='\.cuh$$')

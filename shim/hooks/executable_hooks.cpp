@@ -95,7 +95,7 @@ int update(Call& call, CUgraphExec& handle, CUgraph& graph, std::initializer_lis
   if (result == CUDA_SUCCESS) executable->updated(version, started);
   for (CUgraphNode* culprit : culprits) {
     if (result == CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE && culprit != nullptr && version.marked != nullptr) {
-      *culprit = version.marked->original_of(*culprit, *version.outline);
+      *culprit = version.marked->original_of(*culprit, version.outline.value());
     }
   }
   return checked(call, result);

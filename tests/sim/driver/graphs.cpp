@@ -62,8 +62,8 @@ Graph::Graph(const Graph& original) : user_objects(original.user_objects) {
 
 Graph::~Graph() {
   for (const Node& node : nodes) {
-    if (!node.removed) Nodes::table().remove(node.handle);
-    if (node.child) Graphs::table().remove(reinterpret_cast<CUgraph>(node.child.get()));
+    if (!node.removed) Nodes::table().forget(node.handle);
+    if (node.child) Graphs::table().forget(reinterpret_cast<CUgraph>(node.child.get()));
   }
 }
 

@@ -120,7 +120,8 @@ class Handles {
     return found->second;
   }
   // The object may remove others as it ends.
-  void remove(Handle handle) { require(!objects_.extract(handle).empty(), CUDA_ERROR_INVALID_HANDLE); }
+  bool forget(Handle handle) { return !objects_.extract(handle).empty(); }
+  void remove(Handle handle) { require(forget(handle), CUDA_ERROR_INVALID_HANDLE); }
   void remove_all_of(const Context& context) {
     std::erase_if(objects_, [&](const auto& entry) { return entry.second->context == &context; });
   }

@@ -1,5 +1,5 @@
 // Compiled with line information, for cubin_test.cpp.
-__device__ __forceinline__ int look_up(const int* table, int index) {
+__device__ __forceinline__ int look_up(const int* table, unsigned index) {
   return table[index];  // [helper]
 }
 

@@ -118,17 +118,15 @@ bool outweighs_the_rest(const Suspects& ranked) {
   return !any_other([&](const Suspect& other) {
     if (other.window != best.window || other.opaque || other.position != best.position) return false;
     // A collective in the same stretch of a graph was not waiting beside the kernel: one of the two was running.
-    if (best.node && other.node)
-      return other.communicates ? other.node->lane == best.node->lane
-                                : other.kind == LaunchKind::kKernel && best.position == Position::kUnpolled;
-    return best.position == Position::kUnpolled && !other.communicates;
+    if (other.communicates) return best.node && other.node && other.node->lane == best.node->lane;
+    return best.position == Position::kUnpolled && (!other.node || other.kind == LaunchKind::kKernel);
   });
 }
 
 // `named_by` is the evidence that named the kernel, if any did.
 Basis basis_of(const FaultContext& fault, const Suspects& ranked, std::optional<Basis> named_by,
                bool assert_ruled_out) {
-  if (ranked.empty()) return named_by >= Basis::kPc ? *named_by : Basis::kNoSuspect;
+  if (ranked.empty()) return named_by >= Basis::kPc ? named_by.value() : Basis::kNoSuspect;
   const Process& process = *fault.process;
   const bool kernels_recorded = process.self.tags != format::TagMode::kCollective;
   if (ranked[0].opaque || (!kernels_recorded && !named_by && ranked[0].freed == nullptr)) return Basis::kUndecided;
