@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import importlib.util
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -24,6 +23,8 @@ from .table import Result, broken_promises, replay_table, tables
 from .trials import Runner, TrialError, read_verdict
 
 TIMED_PAIRS = 3
+# With ten processes that make contexts and fault at once, driver 580 was seen to hang.
+SIDE_BY_SIDE = 3
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -32,7 +33,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--seed", type=int, default=1)
     add("--faults", type=int, default=414, help="how many to plant, reruns and PyTorch's apart (default: %(default)s)")
     add("--case", action="append", choices=list(CASES), help="run only this case, and no PyTorch program; repeatable")
-    add("--jobs", type=int, default=min(10, os.cpu_count() or 1), help="trials that start up side by side")
+    add("--jobs", type=int, default=SIDE_BY_SIDE, help="trials that start up side by side (default: %(default)s)")
     add("--deadline", type=float, default=float("inf"), metavar="SECONDS", help="start no trial after this time")
     add("--results", type=Path, metavar="FILE", help="append a JSON line for each trial as it ends")
     add("--archive", type=Path, metavar="FILE", help="keep every dossier and its truth in this tar file")
@@ -108,14 +109,14 @@ class Session:
 
     def run_all(self, pool: ThreadPoolExecutor, plans: list[Plan], pytorch_faults: tuple[str, ...]) -> None:
         """Reruns come last, so that a deadline cuts those first."""
-        others = [
+        settings = list(pool.map(self.plant, plans))
+        programs = [
             pool.submit(self.attempt, "pytorch", partial(self.runner.run_pytorch, fault=fault))
             for fault in pytorch_faults
         ]
-        settings = pool.map(self.plant, plans)
         reruns = [pool.submit(self.plant, plan, setting) for plan, setting in zip(plans, settings) if setting]
-        for other in others:
-            other.result()
+        for program in programs:
+            program.result()
         for rerun in reruns:
             rerun.result()
 
