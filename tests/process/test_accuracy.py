@@ -5,6 +5,7 @@ import subprocess
 import sys
 from typing import NamedTuple
 
+import pytest
 from harness import BUILD, ROOT
 
 
@@ -29,6 +30,15 @@ FLOORS = {
     ("one busy stream", False): Figures(4, 4, 4, 1, 4),
     ("one crowded core", False): Figures(7, 7, 6, 1, 17),
     ("stopped process", False): Figures(7, 5, 5, 1, 40),
+}
+FLOORS_WITH_GRAPHS = {
+    ("decoding graph", False): Figures(4, 4, 4, 2, 6),
+    ("decoding graph of dependents", False): Figures(2, 2, 0, 0, 18),
+    ("decoding graph, one connection", False): Figures(2, 2, 2, 0, 3),
+    ("dependent launches", False): Figures(4, 4, 2, 2, 41),
+    ("four busy streams", False): Figures(9, 8, 8, 3, 15),
+    ("graph of tiny kernels", False): Figures(4, 2, 2, 2, 18),
+    ("graph that fills the GPU", False): Figures(4, 4, 4, 2, 6),
 }
 
 
@@ -56,12 +66,14 @@ def test_planted_faults_lie_in_their_windows_and_rescoring_agrees(tmp_path):
     assert accuracy("--rescore", tmp_path / "archive").stdout == measured.stdout
 
 
-def test_the_figures_for_a_real_gpu_have_not_fallen(tmp_path):
-    rescored = accuracy("--rescore", ROOT / "tests/fixtures/jobs/accuracy.tar", "--results", tmp_path / "results")
+@pytest.mark.parametrize(("archive", "floors"), [("accuracy.tar", FLOORS), ("accuracy-graphs.tar", FLOORS_WITH_GRAPHS)])
+def test_the_figures_for_a_real_gpu_have_not_fallen(tmp_path, archive, floors):
+    rescored = accuracy("--rescore", ROOT / "tests/fixtures/jobs" / archive, "--results", tmp_path / "results")
     assert rescored.returncode == 0, rescored.stdout + rescored.stderr
     results = [json.loads(line) for line in (tmp_path / "results").read_text().splitlines()]
     assert [result["trial"] for result in results if result["wrong"]] == []
-    for key, floor in FLOORS.items():
+    assert all(result["has_address"] for result in results if result["address"])
+    for key, floor in floors.items():
         own = [result for result in results if (result["case"], bool(result["setting"])) == key]
         got = Figures(len(own), *(sum(result[name] for result in own) for name in Figures._fields[1:]))
         assert got.trials == floor.trials
