@@ -95,7 +95,8 @@ def serve(rank, idle):
     open(f"serving{rank}", "w").close()
     if rank == 1:
         torch.cuda.synchronize()
-        time.sleep(600)
+        for _ in range(6000):  # Python acts on a signal that comes just before a sleep only after it
+            time.sleep(0.1)
 
 
 def server(stop, idle="asleep"):
