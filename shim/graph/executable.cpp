@@ -19,7 +19,6 @@ constexpr size_t kMarkBytes = 5 << 10;
 constexpr size_t kDenseShare = 512;
 constexpr size_t kSparseShare = 256;
 constexpr size_t kFreeShare = 64;
-constexpr size_t kKernelsPerSparseMark = 7;
 
 // The first replay also uploads the graph, and may wait for peers.
 constexpr uint32_t kReplaysToMeasure = 3;
@@ -71,7 +70,7 @@ std::optional<Density> Executable::choose_density(const Outline& outline, bool i
     return (g_marks_alive[context_->index] + marks) * kMarkBytes <= total / share &&
            marks * kMarkBytes <= free / kFreeShare;
   };
-  const size_t sparse = outline.nodes.size() / kKernelsPerSparseMark + 2;
+  const size_t sparse = outline.nodes.size() / kBackboneSpacing + 2;
   if (!is_clone || !fits(outline.nodes.size() + sparse, kDenseShare)) {
     return fits(sparse, kSparseShare) ? std::optional(Density::kSparse) : std::nullopt;
   }

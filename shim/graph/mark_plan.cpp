@@ -11,8 +11,6 @@
 namespace ncclguard::graph {
 namespace {
 
-// A plain mark can be overtaken by the kernel after it, so a thinned graph leaves one candidate more than this.
-constexpr size_t kBackboneSpacing = 7;
 // How far ahead of a mark the kernel is that waits for it. The second, for an urgent mark, makes sure that each mark is
 // ready to run no later than the kernel beside it. One further ahead seldom has to wait at all.
 constexpr size_t kAheadOfUrgent = 2;

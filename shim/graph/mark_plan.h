@@ -12,6 +12,9 @@
 
 namespace ncclguard::graph {
 
+// A plain mark can be overtaken by the kernel after it, so a thinned graph leaves one candidate more than this.
+inline constexpr size_t kBackboneSpacing = 7;
+
 enum class Density {
   kSparse,  // the backbone alone
   kDense,

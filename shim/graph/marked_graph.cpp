@@ -29,12 +29,8 @@ MarkedGraph::~MarkedGraph() {
   if (is_clone_) {
     driver().cuGraphDestroy(handle_);
   } else {
-    remove_marks();
+    for (; !marks_.empty(); marks_.pop_back()) driver().cuGraphDestroyNode(marks_.back());
   }
-}
-
-void MarkedGraph::remove_marks() {
-  for (; !marks_.empty(); marks_.pop_back()) driver().cuGraphDestroyNode(marks_.back());
 }
 
 // A child graph's step comes before those inside it.

@@ -27,7 +27,6 @@ class MarkedGraph {
 
   // `urgent` is the priority of the urgent ones.
   bool add_marks(std::span<const Mark> marks, const Outline& outline, const progress::Graph& record, int urgent);
-  void remove_marks();
   void abandon() { handle_ = nullptr; }  // it is then left as it is
   // Only for a clone.
   bool reset_priorities(const Outline& outline);

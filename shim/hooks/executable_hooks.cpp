@@ -62,6 +62,15 @@ std::shared_ptr<graph::Executable> translate(CUgraphExec& handle, CUgraphNode* n
   return executable;
 }
 
+// Once the driver has taken the change, `note` gets the executable and the job's own node.
+int edit_node(Call& call, CUgraphExec& handle, CUgraphNode& node, auto note) {
+  CUgraphNode own = node;
+  const auto executable = translate(handle, &node);
+  const int result = call();
+  if (result == CUDA_SUCCESS && executable != nullptr) note(*executable, own);
+  return checked(call, result);
+}
+
 }  // namespace
 
 int instantiate(Call& call, const CUgraphExec* handle, CUgraph& graph, unsigned long long& flags) {
@@ -102,11 +111,7 @@ int update(Call& call, CUgraphExec& handle, CUgraph& graph, std::initializer_lis
 }
 
 int change_node(Call& call, CUgraphExec& handle, CUgraphNode& node, const CUDA_KERNEL_NODE_PARAMS* launch) {
-  CUgraphNode own = node;
-  const auto executable = translate(handle, &node);
-  const int result = call();
-  if (result == CUDA_SUCCESS && executable != nullptr) executable->node_changed(own, launch);
-  return checked(call, result);
+  return edit_node(call, handle, node, [&](graph::Executable& it, CUgraphNode own) { it.node_changed(own, launch); });
 }
 
 int set_old_kernel_node(Call& call, CUgraphExec& handle, CUgraphNode& node, const void* launch) {
@@ -116,11 +121,7 @@ int set_old_kernel_node(Call& call, CUgraphExec& handle, CUgraphNode& node, cons
 }
 
 int set_child_node(Call& call, CUgraphExec& handle, CUgraphNode& node, CUgraph child) {
-  CUgraphNode own = node;
-  const auto executable = translate(handle, &node);
-  const int result = call();
-  if (result == CUDA_SUCCESS && executable != nullptr) executable->child_changed(own, child);
-  return checked(call, result);
+  return edit_node(call, handle, node, [&](graph::Executable& it, CUgraphNode own) { it.child_changed(own, child); });
 }
 
 int set_any_node(Call& call, CUgraphExec& handle, CUgraphNode& node, const CUgraphNodeParams* work) {
