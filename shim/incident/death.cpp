@@ -7,6 +7,7 @@
 #include "incident/actions.h"
 #include "incident/announce.h"
 #include "incident/arming.h"
+#include "incident/error_file.h"
 #include "incident/housekeeping.h"
 #include "incident/identity.h"
 #include "incident/mirror.h"
@@ -99,6 +100,7 @@ void report_death(const Incident* incident, int signal, bool by_policy) {
     }
     finish_publishing();
   }
+  settle_error_file();
   if (exits) exit_at_once(status);
   g_death_due = safe::deadline_in(kTimeToDie);
   t_reported = signal;
@@ -176,6 +178,7 @@ void report_termination(int signal) {
   in_turn([&] {
     record_ending(Ending::kSignaled, signal);
     run_termination_callbacks();
+    settle_error_file();
     close_journal_within(kHastyFlush);
     flush_mirror(kHastyFlush);
     g_death_due = safe::deadline_in(kTimeToTerminate);
@@ -189,6 +192,7 @@ void report_exit(int status) {
   in_turn([&] { record_ending(Ending::kExited, final_status(status)); });
   if (final_status(status) == 0) forget_abort();
   finish_publishing();
+  settle_error_file();
   wait_out_death();
 }
 
@@ -227,6 +231,7 @@ void meet_sanitizer_report(std::string_view summary, uintptr_t return_address) {
     announce(*report);
     publish(*report, true);
     write_dossier();
+    settle_error_file();
     g_abort = report;
   });
 }
@@ -273,6 +278,7 @@ void begin_exec() {
     safe::set_bits(journal::process().flags, format::kReplaced);
     record_ending(Ending::kExited, 0);
   });
+  settle_error_file();
   flush_mirror(kHastyFlush);
   journal::release_room_for_exec();
 }
@@ -293,6 +299,7 @@ void end_rescued_process(std::string_view why) {
     record_ending(Ending::kExited, final_status(g_exit_status));
     run_before_death();
     finish_publishing();
+    settle_error_file();
     exit_at_once(final_status(g_exit_status));
   }
   report_death(nullptr, SIGABRT, false);

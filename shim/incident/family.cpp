@@ -11,8 +11,8 @@
 #include "incident/arming.h"
 #include "journal/journal.h"
 #include "journal/survey.h"
-#include "options/environment.h"
 #include "options/options.h"
+#include "safe/arena.h"
 #include "safe/files.h"
 #include "safe/large_stack.h"
 #include "safe/sanitizers.h"
@@ -24,6 +24,7 @@ namespace {
 
 constexpr int kMostAncestors = 12;
 constexpr uint32_t kMostDismissed = 64;
+constexpr size_t kLongestProcFile = 1 << 20;
 constexpr int kDeepestWrapper = 3;                          // shells between a group's leader and a worker
 constexpr uint64_t kLongestShutdown = 600 * safe::kSecond;  // after a request to end
 constexpr uint64_t kLongestRelay = 10 * safe::kSecond;      // after a signal that may only ask for a checkpoint
@@ -87,6 +88,35 @@ bool is_watched(pid_t pid) {
   return any_thread(pid, "comm", [](std::string_view name) { return name.starts_with("ncclguard-"); });
 }
 
+// Whether the start of that file of the process holds any of the phrases.
+bool proc_file_holds(pid_t pid, const char* name, std::initializer_list<std::string_view> phrases) {
+  const safe::Arena<char> room(kLongestProcFile);
+  const safe::Fd file = safe::open_at(AT_FDCWD, (Path() << "/proc/" << pid << '/' << name).c_str(), O_RDONLY);
+  size_t size = 0;
+  while (const size_t more = safe::read_at(file, room.slots().subspan(size), size).size()) size += more;
+  const std::string_view text(room.slots().data(), size);
+  return std::ranges::any_of(phrases, [&](std::string_view it) { return text.find(it) != std::string_view::npos; });
+}
+
+// A rank may start its helpers before it uses a GPU.
+bool may_be_a_rank(pid_t pid) {
+  return is_watched(pid) || proc_file_holds(pid, "maps", {"/libtorch", "/libcuda", "/libnccl.so"});
+}
+
+// torchrun makes each command the leader of a session. Only wrappers may stand between that leader and the rank.
+bool has_only_wrappers_above(std::string_view entry) {
+  pid_t pid = getpid();
+  for (int count = 0; count < kMostAncestors; ++count) {
+    const safe::ProcessStat stat = stat_of(pid);
+    const bool leads = stat.session == pid;
+    if (leads && !proc_file_holds(stat.parent, "environ", {{entry.data(), entry.size() + 1}})) return true;
+    const bool is_orphan = !leads && stat_of(stat.parent).session != stat.session;
+    if (stat.parent <= 0 || is_orphan || may_be_a_rank(stat.parent)) break;
+    pid = stat.parent;
+  }
+  return false;
+}
+
 uint32_t dismissed_count() { return g_dismisser == getpid() ? std::min(g_dismissed_count.load(), kMostDismissed) : 0; }
 
 void record_dismissed() {
@@ -132,6 +162,12 @@ void record_family() {
   self.ancestors = ancestors();
   if (is_worker()) safe::set_bits(self.flags, format::kWorker);
   record_dismissed();
+}
+
+// A worker that runs a function sets the variable by itself, and what it forks then seems to have done so too.
+bool is_addressee_of(const options::Entry& entry) {
+  if (!options::is_spawned_worker()) return has_only_wrappers_above(entry.text);
+  return !entry.inherited && !options::is_nested_worker() && !is_watched(getppid());
 }
 
 void note_signal_caught(int signal) {

@@ -3,10 +3,15 @@
 
 #include <sys/types.h>
 
+#include "options/environment.h"
+
 namespace ncclguard::incident {
 
 // Fills in the lists of the journal's Process record.
 void record_family();
+
+// Whether torchrun meant that variable for this process, and not for a rank that this process works for.
+bool is_addressee_of(const options::Entry& entry);
 
 // The rest is for any process, armed or not: a pool's parent may never use a GPU.
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "incident/announce.h"
+#include "incident/error_file.h"
 #include "incident/files.h"
 #include "incident/handler.h"
 #include "incident/housekeeping.h"
@@ -121,6 +122,7 @@ uint64_t publish_pending() {
     forget_survived_signal();
     check_journal_file();
     refresh_copy();
+    tend_error_file();
   }
   return kHeartbeat;
 }

@@ -2,12 +2,15 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
+#include <cstring>
 
 #include "ncclguard/settings.h"
 #include "options/masking.h"
 #include "safe/files.h"
+#include "safe/system.h"
 
 namespace ncclguard::options {
 namespace {
@@ -17,6 +20,40 @@ bool g_errors_tolerated = false;
 
 // The kernel puts the first environment on the main stack, above everything that setenv can allocate.
 uintptr_t g_first_stack = 0;
+
+// Reads no page that the string does not reach. Empty if the string does not fit.
+std::string_view copy_string(const char* string, std::span<char> buffer) {
+  constexpr size_t kPage = 4096;
+  for (size_t size = 0; size < buffer.size();) {
+    const size_t wanted = std::min(kPage - reinterpret_cast<uintptr_t>(string + size) % kPage, buffer.size() - size);
+    if (!safe::read_memory(&buffer[size], string + size, wanted)) break;
+    const size_t length = strnlen(&buffer[size], wanted);
+    size += length;
+    if (length < wanted) return {buffer.data(), size};
+  }
+  return {};
+}
+
+char** present_array() {
+  char** array = nullptr;
+  return safe::read_memory(static_cast<void*>(&array), static_cast<void*>(&environ), sizeof array) ? array : nullptr;
+}
+
+Entry find_entry(char** array, std::string_view name, std::span<char> buffer) {
+  for (const char* entry = nullptr; array != nullptr; ++array) {
+    if (!safe::read_memory(static_cast<void*>(&entry), static_cast<void*>(array), sizeof entry) || entry == nullptr)
+      break;
+    const std::string_view text = copy_string(entry, buffer);
+    if (text.size() > name.size() && text.starts_with(name) && text[name.size()] == '=')
+      return {text, reinterpret_cast<uintptr_t>(entry) > g_first_stack};
+  }
+  return {};
+}
+
+bool runs_multiprocessing_worker() {
+  char arguments[1024];
+  return safe::read_file("/proc/self/cmdline", arguments).find("--multiprocessing-fork") != std::string_view::npos;
+}
 
 }  // namespace
 
@@ -36,12 +73,19 @@ std::string_view variable(const char* name) {
 
 bool inherited(const char* name) { return reinterpret_cast<uintptr_t>(getenv(name)) > g_first_stack; }
 
+// setenv may free the array meanwhile.
+Entry copy_entry(std::string_view name, std::span<char> buffer) {
+  char** const first = present_array();
+  const Entry entry = find_entry(first, name, buffer);
+  return present_array() == first ? entry : find_entry(present_array(), name, buffer);
+}
+
 bool started_with_errors_tolerated() { return g_errors_tolerated; }
 
-bool is_spawned_worker() {
-  char arguments[1024];
-  return getpid() != g_first_pid ||
-         safe::read_file("/proc/self/cmdline", arguments).find("--multiprocessing-fork") != std::string_view::npos;
+bool is_spawned_worker() { return getpid() != g_first_pid || runs_multiprocessing_worker(); }
+
+bool is_nested_worker() {
+  return getpid() != g_first_pid && (getppid() != g_first_pid || runs_multiprocessing_worker());
 }
 
 }  // namespace ncclguard::options

@@ -17,6 +17,10 @@ def torchrun(launch, tmp_path):
     return lambda *arguments: launch("torchrun", "--local-addr=127.0.0.1", *arguments, env=env)
 
 
+def root_cause(job):
+    return job.stderr.partition("Root Cause (first observed failure):")[2]
+
+
 def test_a_restart(torchrun):
     flags = ["--standalone", "--nproc-per-node=3", "--max-restarts=1", "--tee=3", "--log-dir=logs"]
     job = torchrun(*flags, TRAIN, "RANK", 3, 2, 1).wait()
@@ -27,6 +31,24 @@ def test_a_restart(torchrun):
     assert expect_verdict(log_of(job), rank=1, attempt=2) == label
     assert expect_verdict(logs, "--attempt=1", rank=2) == label
     assert expect_verdict(logs / "attempt_1", rank=1, attempt=2) == label
+    for words in (
+        "(local_rank: 1)",
+        "device-side assert",
+        "assert: ",
+        "indexSelect",
+        "for a verdict: ncclguard report",
+    ):
+        assert words in root_cause(job)
+
+
+def test_the_root_cause_is_an_exception_and_the_programs_own_record_stays(torchrun):
+    job = torchrun("--standalone", "--nproc-per-node=3", "--log-dir=logs", JOBS / "raises.py").wait()
+    assert "(local_rank: 1)" in root_cause(job)
+    assert f"Python raised ValueError, from {JOBS}/{marked(JOBS / 'raises.py', 'raise')}" in root_cause(job)
+    assert "message: no größe in the sample" in root_cause(job)
+    files = {path.parent.name: path.read_text() for path in job.folder.glob("logs/*/attempt_0/*/error.json")}
+    assert sorted(files) == ["1", "2"]
+    assert "Traceback" in files["2"] and "ncclguard: " not in files["2"]
 
 
 def test_agents_with_different_restart_counts_are_not_split(torchrun, tmp_path):
