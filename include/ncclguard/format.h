@@ -10,4 +10,5 @@
 #include "ncclguard/format/incidents.h"
 #include "ncclguard/format/layout.h"
 #include "ncclguard/format/process.h"
+#include "ncclguard/format/steps.h"
 #include "ncclguard/format/work.h"

@@ -202,6 +202,7 @@ void Batch::record_captured() {
   for (size_t i = 0; i < members_.size(); ++i) {
     const progress::Target& target = streams_[placements_[i].stream].target();
     if (members_[i].captured && target.capture != nullptr) {
+      members_[i].on_side_branch = target.handle != target.capture->first_stream;
       captured[target.capture.get()].push_back(guarded_on(target, members_[i]));
     }
   }

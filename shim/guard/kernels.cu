@@ -53,6 +53,12 @@ __device__ void await_predecessor() {
 #endif
 }
 
+__device__ uint64_t timer() {
+  uint64_t now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+
 // All threads of a block call this, and get one answer.
 __device__ bool disowned(const ProbeArguments& arguments, const Probe& probe) {
   if ((probe.flags & kIdle) != 0) return true;
@@ -104,6 +110,7 @@ struct Findings {
   uint32_t nan_chunk;
   uint32_t borrowed_changed;
   uint32_t zones_filled;
+  uint64_t duration;
 };
 
 __device__ void note(Damage& damage) {
@@ -149,6 +156,8 @@ __device__ void answer(const ProbeArguments& arguments, const Probe& probe, cons
   scratch.runs = run;
 
   volatile Answer& out = arguments.answers[probe.slot];
+  out.durations[run % kRecentRuns] =
+      (run & kRunMask) << kRunShift | (found.duration < kLongestDuration ? found.duration : kLongestDuration);
   bool damaged = false;
   for (const Damage& damage : found.damage) damaged |= damage.count != 0;
   if (damaged && out.damaged_run == 0) {
@@ -185,6 +194,7 @@ extern "C" __global__ void ncclguard_open(const ProbeArguments arguments) {
   const uint32_t bands[2] = {band_byte(probe.borrowed[0]), band_byte(probe.borrowed[1])};
   const uint8_t nan = nan_in_sample(probe);
   Scratch& scratch = arguments.scratch[probe.slot];
+  if (threadIdx.x == 0) scratch.opened = timer();
   if (sampled) scratch.input[threadIdx.x] = sample;
   if (probe.sampled.bytes != 0) scratch.nan[threadIdx.x] = nan;
   for (unsigned i = 0; i < 2; ++i) {
@@ -208,8 +218,12 @@ extern "C" __global__ void ncclguard_close(const ProbeArguments arguments) {
   const uint32_t zones_filled = has_zone ? *static_cast<const volatile uint32_t*>(arguments.zones_filled) : 0;
   const uint32_t last_owner = arguments.scratch[probe.slot].owner;
   const uint32_t last_run = arguments.scratch[probe.slot].runs;
+  const uint64_t opened = arguments.scratch[probe.slot].opened;
   const Reading reading = read_buffers(arguments, probe);
-  if (threadIdx.x == 0) found.zones_filled = zones_filled;
+  if (threadIdx.x == 0) {
+    found.zones_filled = zones_filled;
+    found.duration = timer() - opened;
+  }
   __syncthreads();
 
   check_patterns(probe, found);

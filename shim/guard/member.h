@@ -28,7 +28,8 @@ struct Member {
   collective::Buffers buffers;
   CUstream stream = nullptr;  // explicit
   bool captured = false;
-  bool alone = false;  // its communicator has one rank
+  bool on_side_branch = false;  // of its graph, so that the job's kernels may run beside it
+  bool alone = false;           // its communicator has one rank
   bool on_copy_engines = false;
 
   // Set for each buffer that passed the extent check. The kernels read no other.

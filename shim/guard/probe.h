@@ -58,6 +58,7 @@ struct Scratch {
   uint8_t nan[kSamples];  // 1 + the offset of a NaN within each sample, or 0
   uint32_t owner;
   uint32_t runs;
+  uint64_t opened;  // by the GPU's timer
 };
 
 // Strict mode only: a word for each chunk of a buffer.
@@ -86,11 +87,14 @@ inline constexpr uint64_t kSawBorrowedChange = uint64_t{1} << 33;
 inline constexpr uint64_t kSawZone = uint64_t{1} << 34;
 inline constexpr uint64_t kWritten = uint64_t{1} << 35;
 inline constexpr unsigned kRecentRuns = 8;
+inline constexpr uint64_t kLongestDuration = (uint64_t{1} << kRunShift) - 1;
 
 // Host memory. Damage is written once and stays, however many replays follow before the host looks.
 struct Answer {
   uint64_t results[kRecentRuns];  // by the run's number
-  uint64_t first_nan;             // the chunk, above the element within it; or the sample, above the byte
+  uint64_t
+      durations[kRecentRuns];  // the run's number, above the nanoseconds from the opening kernel to the closing one
+  uint64_t first_nan;          // the chunk, above the element within it; or the sample, above the byte
   Damage damage[kDamageKinds];
   uint32_t damaged_run;
   uint32_t owner;  // written by the host

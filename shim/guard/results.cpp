@@ -11,6 +11,7 @@
 #include "journal/journal.h"
 #include "loader/heap.h"
 #include "progress/lifetime.h"
+#include "progress/time_spent.h"
 #include "safe/system.h"
 
 namespace ncclguard::guard {
@@ -137,13 +138,32 @@ bool has_finished(const Expected& expected) {
   return (result & kWritten) != 0 && result >> kRunShift == (expected.run & kRunMask);
 }
 
+// By the GPU's timer, where the guard kernels ran.
+std::optional<format::Nanos> duration_of(const Expected& expected) {
+  const Member& member = expected.guarded->member;
+  const Answer* answer = member.lease != nullptr ? member.lease->answer() : nullptr;
+  const uint64_t word = answer != nullptr ? safe::load(answer->durations[expected.run % kRecentRuns]) : 0;
+  return word >> kRunShift == (expected.run & kRunMask) ? std::optional(word & kLongestDuration) : std::nullopt;
+}
+
+// Inside a graph the poller sees none of the kernels, so only the timer tells a wait there from the job's own work.
+void count_wait(const Expected& expected, const format::Collective& record, format::Nanos now) {
+  const Member& member = expected.guarded->member;
+  const std::optional<format::Nanos> duration = duration_of(expected);
+  if (member.captured && (!duration || member.on_side_branch)) return progress::count_unmeasured_wait();
+  progress::count_wait(duration.value_or(now - std::min(now, record.time)));
+}
+
 // Where the heap runs out, the operation stays in its queue for a later look.
 void read_finished(std::deque<Expected>& queue, std::vector<Found>& found) {
   const format::Nanos now = safe::now();
-  for (; !queue.empty() && has_finished(queue.front()); queue.pop_front()) {
+  // A group's members run together.
+  for (uint64_t counted_group = 0; !queue.empty() && has_finished(queue.front()); queue.pop_front()) {
     auto* record = journal::find<format::Collective>(queue.front().seq);
     if (!loader::if_memory_allows([&] { read_answer(queue.front(), record, found); })) return;
-    if (record != nullptr) safe::store(record->checked, now);
+    if (record == nullptr) continue;
+    if (std::exchange(counted_group, record->group) != record->group) count_wait(queue.front(), *record, now);
+    safe::store(record->checked, now);
   }
 }
 

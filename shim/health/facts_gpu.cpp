@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "health/facts_files.h"
@@ -56,6 +57,25 @@ class Gpu {
     uint32_t failed = 0;
     if (answered(api_.nvmlDeviceGetRemappedRows(device_, &corrected, &uncorrected, &pending, &failed))) {
       set(fact::kRemapFailed, failed != 0 ? 1 : 0);
+    }
+  }
+
+  // These change all the time, and a fact's text is never freed.
+  void record_clocks() {
+    uint32_t now = 0;
+    uint32_t most = 0;
+    uint32_t degrees = 0;
+    uint64_t reasons = 0;
+    if (api_.nvmlDeviceGetClockInfo(device_, nvml::kSmClock, &now) != nvml::kSuccess) return;
+    api_.nvmlDeviceGetMaxClockInfo(device_, nvml::kSmClock, &most);
+    api_.nvmlDeviceGetCurrentClocksThrottleReasons(device_, &reasons);
+    api_.nvmlDeviceGetTemperature(device_, nvml::kGpuSensor, &degrees);
+    for (format::Context& context : incident::used_slots<format::Context>()) {
+      if (safe::load(context.id) == 0 || uuid_text(context) != uuid_) continue;
+      safe::store(context.clock_mhz, static_cast<uint16_t>(now));
+      safe::store(context.max_clock_mhz, static_cast<uint16_t>(most));
+      safe::store(context.throttling, static_cast<uint16_t>(reasons));
+      safe::store(context.temperature, static_cast<uint16_t>(degrees));
     }
   }
 
@@ -156,6 +176,7 @@ class GpuFacts : public FactSource {
   void poll() override {
     find_gpus();
     take_xids(0);
+    sample_clocks();
   }
 
   void refresh() override {
@@ -168,6 +189,15 @@ class GpuFacts : public FactSource {
   }
 
  private:
+  // An idle GPU's clocks say nothing about the job's steps.
+  void sample_clocks() {
+    constexpr uint64_t kPeriod = 10 * safe::kSecond;
+    const uint64_t steps = safe::load(journal::slots<format::Pace>()[0].steps);
+    if (std::exchange(steps_, steps) == steps || safe::time_until(next_sample_) != 0) return;
+    next_sample_ = safe::deadline_in(kPeriod);
+    for (Gpu& gpu : gpus_) gpu.record_clocks();
+  }
+
   // NVML is slow to start, so a process that never makes a context does without it.
   void start_nvml() {
     api_ = nvml::load();
@@ -226,6 +256,8 @@ class GpuFacts : public FactSource {
   nvml::Api api_;
   nvml::EventSet events_ = nullptr;
   uint64_t last_xid_ = 0;
+  uint64_t steps_ = 0;
+  uint64_t next_sample_ = 0;
   std::set<uint32_t> contexts_;
   std::set<std::string> uuids_;
   std::vector<Gpu> gpus_;

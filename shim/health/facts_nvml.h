@@ -34,6 +34,7 @@ struct Event {
 
 inline constexpr uint64_t kXidEvents = 8;
 inline constexpr int kGpuSensor = 0;
+inline constexpr int kSmClock = 1;
 inline constexpr int kCorrected = 0;
 inline constexpr int kUncorrected = 1;
 inline constexpr int kSinceDriverLoad = 0;
@@ -51,6 +52,8 @@ inline constexpr int kLinkCounters = 4;  // replays, recoveries and two kinds of
   ROW(nvmlDeviceGetMemoryInfo, (Device, Memory*))                                      \
   ROW(nvmlDeviceGetComputeRunningProcesses_v3, (Device, uint32_t*, ProcessInfo*))      \
   ROW(nvmlDeviceGetTemperature, (Device, int, uint32_t*))                              \
+  ROW(nvmlDeviceGetClockInfo, (Device, int, uint32_t*))                                \
+  ROW(nvmlDeviceGetMaxClockInfo, (Device, int, uint32_t*))                             \
   ROW(nvmlDeviceGetCurrentClocksThrottleReasons, (Device, uint64_t*))                  \
   ROW(nvmlDeviceGetTotalEccErrors, (Device, int, int, uint64_t*))                      \
   ROW(nvmlDeviceGetRemappedRows, (Device, uint32_t*, uint32_t*, uint32_t*, uint32_t*)) \

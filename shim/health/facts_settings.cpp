@@ -7,6 +7,7 @@
 #include "health/facts_host.h"
 #include "ncclguard/format/facts.h"
 #include "options/masking.h"
+#include "options/options.h"
 #include "safe/system.h"
 
 namespace ncclguard::health {
@@ -84,6 +85,11 @@ bool read_environment(Values& values) {
 }  // namespace
 
 void record_settings(FactWriter& facts) {
+  for (size_t index = 0; index < settings::kCount; ++index) {
+    facts.set(fmt::format("{}{}", format::fact::kOwnSetting, settings::kTable[index].variable),
+              options::get().chosen[index]);
+  }
+  facts.set(format::fact::kOwnSettingsRead, 1);
   Values values;
   if (!read_environment(values)) return;
   for (const std::string_view name : kAllowed)

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "collective/errors.h"
+#include "collective/steps.h"
 #include "guard/results.h"
 #include "health/exceptions.h"
 #include "health/facts.h"
@@ -53,7 +54,7 @@ bool start_watching_gpu() {
   std::call_once(once, [] {
     incident::note_gpu_use();
     progress::watch_driver_prints();
-    progress::start_poller(on_progress);
+    progress::start_poller(on_progress, collective::record_steps);
     incident::on_exit(on_exit);
     progress::watch_cuda_errors();
     progress::watch_memory();

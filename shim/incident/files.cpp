@@ -11,7 +11,7 @@
 namespace ncclguard::incident {
 
 bool DossierFiles::save_state(const safe::Fd& folder) {
-  state_.take();
+  state_.take(StateRecord::For::kFile);
   return journal::replace_file(folder, format::kStateFile, state_.json());
 }
 

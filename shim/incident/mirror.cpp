@@ -23,10 +23,20 @@ constinit DossierFiles g_files;
 uint64_t g_next_write = 0;
 uint64_t g_written_waits = 0;
 
+// Since when the main thread has stood at one line, if that is much longer than a step takes; else 0. A rank that the
+// others wait for has no wait of its own to show.
+format::Nanos long_standstill(uint64_t now) {
+  const format::Pace& pace = journal::slots<format::Pace>()[0];
+  const auto* stack = journal::find<format::ThreadStack>(safe::load(journal::section<format::ThreadStack>().claimed));
+  const format::Nanos ended = safe::load(pace.ended);
+  if (stack == nullptr || safe::load(stack->time) < ended) return 0;
+  return ended + uint64_t{2} * safe::load(pace.length) * safe::kMicrosecond < now ? safe::load(stack->since) : 0;
+}
+
 // Stands for the waits that have grown long; 0 for none.
 uint64_t long_waits() {
   const uint64_t now = safe::now();
-  uint64_t digest = 0;
+  uint64_t digest = long_standstill(now);
   const auto count = [&](format::Nanos since) { digest += since != 0 && since + kLongWait < now ? since : 0; };
   for (const format::Stream& stream : used_slots<format::Stream>()) {
     if (safe::load(stream.tagged) > finished_through(stream)) count(safe::load(stream.moved));

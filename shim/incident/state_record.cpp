@@ -64,6 +64,21 @@ class Selection {
     return whole_;
   }
 
+  void add_for_status() {
+    background();
+    // A record on a network folder is all that another node knows of this process.
+    const format::Pace& pace = journal::slots<format::Pace>()[0];
+    for (const uint32_t link : pace.links) offer(find_by(&Communicator::serial, link));
+    offer(newest_where<Launch>([](const Launch& launch) { return launch.site != 0; }));
+    steps(pace);
+    for (const format::HostGap& gap : used_slots<format::HostGap>()) {
+      if (safe::load(gap.length) != 0) offer(&gap);
+    }
+    visit_newest_first<format::Fact>([&](const format::Fact& fact) {
+      return !journal::text(fact.key).starts_with(format::fact::kOwnSetting) || offer(&fact);
+    });
+  }
+
   bool streams_cut() const { return streams_cut_; }
 
  private:
@@ -198,7 +213,23 @@ class Selection {
     }
   }
 
+  // Ranks write their files at different times. Of the steps at two neighbouring strides, the wider reach back far
+  // enough to overlap with every other rank's.
+  void steps(const format::Pace& pace) {
+    constexpr uint64_t kReach = 120 * safe::kSecond / safe::kMicrosecond;
+    size_t level = 1;
+    const auto steps_within = [&] { return format::kStepStrides[level] * format::kStepsPerStride; };
+    while (level + 1 < format::kStepStrides.size() && steps_within() < pace.steps &&
+           steps_within() * pace.length < kReach)
+      ++level;
+    for (const format::Step& step :
+         journal::slots<format::Step>().subspan((level - 1) * format::kStepsPerStride, 2 * format::kStepsPerStride)) {
+      if (safe::load(step.number) != 0) offer(&step);
+    }
+  }
+
   void background() {
+    if (const format::Pace& pace = journal::slots<format::Pace>()[0]; safe::load(pace.steps) != 0) offer(&pace);
     offer(
         newest_where<format::ThreadStack>([](const auto& stack) { return (stack.flags & format::kMainThread) != 0; }));
     offer(newest_where<format::Memory>(
@@ -238,13 +269,17 @@ const char* spelt(bool value) { return value ? "true" : "false"; }
 
 }  // namespace
 
-void StateRecord::take() {
+void StateRecord::take(For use) {
   const format::Process& self = journal::process();
   const format::Nanos time = safe::now();
   rows_.reset(time, format::state::kLongestLine - kHeadBytes);
   Selection selection(rows_);
   // The job goes on writing, and cannot be made to wait.
   const bool whole = safe::racy([&] { return selection.fill(); });
+  if (use == For::kFile) {
+    rows_.allow(format::state::kLongestFile - kHeadBytes);
+    safe::racy([&] { selection.add_for_status(); });
+  }
   line_.clear() << format::state::kLinePrefix << format::state::kOpening << format::kVersion
                 << ",\"seq\":" << g_records.fetch_add(1) + 1 << ",\"rank\":" << safe::load(self.rank)
                 << ",\"time\":" << time << ",\"wall_offset_ns\":" << self.wall_offset_ns

@@ -10,8 +10,10 @@ namespace ncclguard::incident {
 // Too large for a signal handler's stack.
 class StateRecord {
  public:
+  enum class For { kLog, kFile };
+
   // Reads the journal afresh.
-  void take();
+  void take(For use = For::kLog);
 
   std::string_view line() const { return line_.view(); }  // for a log
   std::string_view json() const { return {line().data() + kPrefixBytes, line().size() - kPrefixBytes}; }
@@ -20,7 +22,7 @@ class StateRecord {
   static constexpr size_t kPrefixBytes = format::state::kLinePrefix.size();
 
   StateRows rows_;
-  safe::Buffer<format::state::kLongestLine + 1> line_;
+  safe::Buffer<format::state::kLongestFile + 1> line_;
 };
 
 // Changes when the journal has learnt something about its incidents that a record taken earlier lacks.

@@ -14,6 +14,7 @@ class StateRows {
  public:
   // Times count back from `time`. The rows and their keys may take `bytes`.
   void reset(format::Nanos time, size_t bytes);
+  void allow(size_t bytes) { most_bytes_ = bytes; }
 
   // False if it did not fit, and then nothing is added. A record is added once however often it is offered.
   template <class Record>
@@ -32,7 +33,7 @@ class StateRows {
  private:
   static constexpr size_t kUsualText = 160;
   static constexpr size_t kLongestRow = 512;
-  static constexpr size_t kMostEntries = 320;
+  static constexpr size_t kMostEntries = 448;
 
   struct Entry {
     const void* source;  // in the journal
@@ -96,7 +97,7 @@ class StateRows {
   size_t longest_text_ = 0;
   Mark mark_{};
   Entry entries_[kMostEntries]{};
-  safe::Buffer<format::state::kLongestLine> bytes_;
+  safe::Buffer<format::state::kLongestFile> bytes_;
 };
 
 }  // namespace ncclguard::incident

@@ -35,6 +35,7 @@ std::string_view text(settings::Index index) {
 void load_grace(Options& options) {
   const bool chosen = !variable(kTable[settings::kGRACE].variable).empty() && parse(settings::kGRACE);
   options.grace_ns = !chosen && started_with_errors_tolerated() ? settings::kForever : number(settings::kGRACE);
+  if (options.grace_ns == settings::kForever) options.chosen[settings::kGRACE] = "forever";
   options.keeps_status_zero = chosen && options.grace_ns == settings::kForever;
 }
 
@@ -74,18 +75,20 @@ void load() {
   Options& options = g_options;
   const bool group_reads = number(settings::kMODE) != 0;
   options.log = static_cast<Log>(number(settings::kLOG));
-  options.dir = text(settings::kDIR);
-  options.local_dir = text(settings::kLOCAL_DIR);
+  for (size_t index = 0; index < settings::kCount; ++index)
+    options.chosen[index] = text(static_cast<settings::Index>(index));
+  options.dir = options.chosen[settings::kDIR];
+  options.local_dir = options.chosen[settings::kLOCAL_DIR];
   options.keep_bytes = number(settings::kKEEP);
   options.file_mode = group_reads ? 0640 : 0600;
   options.folder_mode = group_reads ? 0750 : 0700;
-  options.job = text(settings::kJOB);
-  options.node = text(settings::kNODE);
+  options.job = options.chosen[settings::kJOB];
+  options.node = options.chosen[settings::kNODE];
   options.tags = static_cast<format::TagMode>(number(settings::kTAGS));
   options.canary = static_cast<format::CanaryMode>(number(settings::kCANARY));
   options.on_abort = number(settings::kON_ABORT);
   load_grace(options);
-  options.handler = text(settings::kHANDLER);
+  options.handler = options.chosen[settings::kHANDLER];
   options.handler_timeout_ns = number(settings::kHANDLER_TIMEOUT);
   options.notify_signal = static_cast<int>(number(settings::kNOTIFY));
   options.stall_ns = number(settings::kSTALL);

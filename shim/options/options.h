@@ -32,6 +32,7 @@ struct Options {
   int notify_signal = 0;
   uint64_t stall_ns = 0;
   bool autopsy = false;
+  std::array<std::string_view, settings::kCount> chosen;  // as they were spelt; empty where the default holds
 };
 
 // By NCCLGUARD_DISABLE, or because the program is privileged and its environment is not to be trusted.

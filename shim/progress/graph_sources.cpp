@@ -165,6 +165,7 @@ void capture_began(Context& context, CUstream origin, bool extends) {
   // Nodes can be added to the graph by hand while it is being captured.
   OpenCapture capture{origin, owning_thread(origin), id, source_of(graph, context)};
   capture.source->open_record();
+  capture.source->first_stream = origin;
   auto& registry = for_process<Registry>();
   const std::lock_guard lock(registry.mutex);
   registry.open.push_back(std::move(capture));

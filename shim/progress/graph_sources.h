@@ -46,6 +46,8 @@ class GraphSource {
   // That record at the first call, and then new ones. The newest lives at least as long as this does.
   std::shared_ptr<Graph> take_record(Context& context);
 
+  std::atomic<CUstream> first_stream{nullptr};  // the stream on which its newest capture began
+
  private:
   void add(CUgraphNode node, NodeOrigin origin);
 

@@ -4,11 +4,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <utility>
+
 #include "journal/journal.h"
 #include "loader/driver.h"
 #include "options/options.h"
 #include "progress/faults.h"
 #include "progress/streams.h"
+#include "progress/time_spent.h"
 #include "safe/racy.h"
 #include "safe/system.h"
 #include "safe/writer.h"
@@ -16,8 +19,6 @@
 namespace ncclguard::progress {
 namespace {
 
-// Queries stay truthful for at least 1.2 ms after a fault, so two polls fall into that window.
-constexpr uint64_t kPeriod = 400 * safe::kMicrosecond;
 // Waking the poller costs a launch a system call, so it keeps its pace through short gaps.
 constexpr uint64_t kLinger = 100 * safe::kMillisecond;
 constexpr uint64_t kTimeSlice = 100 * safe::kMicrosecond;
@@ -28,6 +29,8 @@ enum Phase : uint32_t { kStopped, kPolling, kAsleep, kStopping };
 
 std::atomic<uint32_t> g_phase{kStopped};
 std::atomic<void (*)()> g_on_progress{nullptr};
+void (*g_after_poll)() = nullptr;
+bool g_ran_own_work = false;  // the poller's own: whether this poll has found some finished
 
 bool has_tags(const Stream& stream) { return stream.popped.load() != stream.pushed.load(); }
 
@@ -79,7 +82,9 @@ class StreamPoll {
     note_finished(newest.launch, now);
     safe::raise_to(stream_.record->finished, newest.ordinal);
     safe::store(stream_.record->moved, now);
+    g_ran_own_work |= newest.is_own_work;
     for (uint32_t place = first_; place + 1 != unfinished_; ++place) {
+      g_ran_own_work |= tag(place).is_own_work;
       tag(place).next_free.store(index_at(place + 1), std::memory_order_relaxed);
     }
     context_.tags.give_back(index_at(first_), index_at(unfinished_ - 1));
@@ -146,6 +151,8 @@ bool poll_all() {
     if ((busy >> context->index & 1) != 0) moved |= poll_context(*context);
   }
   if (moved) report_progress();
+  sample_time(moved ? busy_contexts() != 0 : busy != 0, std::exchange(g_ran_own_work, false));
+  g_after_poll();
   return busy != 0;
 }
 
@@ -187,7 +194,7 @@ void run(void*) {
     if (safe::now() - last_busy > kLinger) {
       sleep_until_tagged();
       last_busy = safe::now();
-    } else if (const uint64_t left = safe::time_until(began + kPeriod); left != 0) {
+    } else if (const uint64_t left = safe::time_until(began + kPollPeriod); left != 0) {
       safe::wait_on(g_phase, kPolling, left);
     }
   }
@@ -197,7 +204,8 @@ void run(void*) {
 
 }  // namespace
 
-void start_poller(void (*on_progress)()) {
+void start_poller(void (*on_progress)(), void (*after_poll)()) {
+  g_after_poll = after_poll;
   g_on_progress = on_progress;
   g_phase = kPolling;
   if (safe::start_thread("ncclguard-poll", run, nullptr)) return;

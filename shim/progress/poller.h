@@ -6,11 +6,16 @@
 #include <cstdint>
 
 #include "progress/contexts.h"
+#include "safe/system.h"
 
 namespace ncclguard::progress {
 
+// Queries stay truthful for at least 1.2 ms after a fault, so two polls fall into that window.
+inline constexpr uint64_t kPollPeriod = 400 * safe::kMicrosecond;
+
 // `on_progress` runs whenever work is found to have finished: on the poller, or after one of the job's own waits.
-void start_poller(void (*on_progress)());
+// `after_poll` runs on the poller.
+void start_poller(void (*on_progress)(), void (*after_poll)());
 void report_progress();
 
 // Call after a tag was added, with a full fence in between.

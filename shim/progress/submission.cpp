@@ -22,6 +22,11 @@ bool wants_tag(const format::Launch& launch) {
          launch.kind == LaunchKind::kGraph || (launch.flags & format::kNcclKernel) != 0;
 }
 
+bool is_own_work(const format::Launch& launch) {
+  return launch.kind == LaunchKind::kGraph ||
+         (launch.kind == LaunchKind::kKernel && launch.collective == 0 && (launch.flags & format::kNcclKernel) == 0);
+}
+
 void count(LaunchKind kind) {
   format::Coverage& coverage = journal::coverage();
   if (kind == LaunchKind::kKernel) safe::add(coverage.kernels);
@@ -151,6 +156,7 @@ void Submission::tag(uint64_t ordinal) {
   TagPool::Tag& tag = context.tags[index];
   tag.ordinal = ordinal;
   tag.launch = ordinal == launch_.ordinal ? launch_.seq : 0;
+  tag.is_own_work = is_own_work(launch_);
   if (tag.launch != 0) add_flag(format::kTagged);
   if (pending == 0) safe::store(stream.record->moved, launch_.time);
   safe::store(stream.record->tagged, ordinal);

@@ -19,6 +19,7 @@ class TagPool {
     uint64_t ordinal = 0;
     uint64_t launch = 0;  // Launch::seq
     std::atomic<Index> next_free{kNone};
+    bool is_own_work = false;  // it follows a kernel or graph of the job's, and no collective
   };
 
   // Makes an event in `context` while the pool is below its bound. kNone when there is none to be had.

@@ -108,7 +108,7 @@ JOBS = [
         {"kernel": "write_kv_kernel", "line": "serve.py:19"},
         "the nodes between two markers of a graph are not told apart",
     ),
-    Job("straggler", HEALTHY, {"findings": ["straggler"]}, "a rank whose steps are slower is no finding"),
+    Job("straggler", HEALTHY | {"findings": ["straggler"]}),
 ]
 NAMES = sorted({job.name for job in JOBS})
 
@@ -157,6 +157,12 @@ def expected_to_fail(job):
 def test_the_rest_of_the_verdict(dossiers, job):
     """When one of these passes, move its `wanted` into `holds`."""
     expect(dossiers, job, job.wanted)
+
+
+def test_a_slow_host_shows_in_collectives_that_were_not_timed_on_the_gpu(dossiers):
+    (found,) = read_report(dossiers / "straggler").json["findings"]
+    assert (found["ranks"], found["straggler"]["on"]) == ([1], "host")
+    assert found["straggler"]["late_seconds"] == pytest.approx(0.03, abs=0.01)  # it slept 0.13 s, and the others 0.10
 
 
 def test_failed_asserts_of_two_programs_make_no_gpu_a_suspect(dossiers):

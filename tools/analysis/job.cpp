@@ -6,6 +6,7 @@
 #include "analysis/fault/faults.h"
 #include "analysis/gpu_errors.h"
 #include "analysis/host_failures.h"
+#include "analysis/lateness.h"
 #include "analysis/pause.h"
 #include "symbols/files.h"
 #include "symbols/symbolizer.h"
@@ -27,6 +28,7 @@ const Faults& Job::faults() const { return once(faults_, find_faults, *this); }
 const GpuErrors& Job::gpu_errors() const { return once(gpu_errors_, find_gpu_errors, *this); }
 const Pause& Job::pause() const { return once(pause_, find_pause, *this); }
 const std::vector<HostFailure>& Job::host_failures() const { return once(host_failures_, find_host_failures, *this); }
+const std::vector<PeerSet>& Job::peer_sets() const { return once(peer_sets_, find_peer_sets, *this); }
 
 std::optional<SourceSite> Job::site(const Process& process, format::Site site) const {
   const auto line_of = [](const symbols::SourceFrame& frame) {

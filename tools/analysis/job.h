@@ -18,6 +18,7 @@ struct Faults;
 struct GpuErrors;
 struct HostFailure;
 struct Pause;
+struct PeerSet;
 
 struct SourceLine {
   std::string file;
@@ -48,6 +49,7 @@ class Job {
   const GpuErrors& gpu_errors() const;
   const Pause& pause() const;
   const std::vector<HostFailure>& host_failures() const;
+  const std::vector<PeerSet>& peer_sets() const;
 
   // Reads the process's history.
   std::optional<SourceSite> site(const Process& process, format::Site site) const;
@@ -59,6 +61,7 @@ class Job {
   mutable std::shared_ptr<const GpuErrors> gpu_errors_;
   mutable std::shared_ptr<const Pause> pause_;
   mutable std::shared_ptr<const std::vector<HostFailure>> host_failures_;
+  mutable std::shared_ptr<const std::vector<PeerSet>> peer_sets_;
 };
 
 // The same for the same line on any machine: it has no folder.

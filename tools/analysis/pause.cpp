@@ -76,6 +76,10 @@ Nanos last_progress(const Process& process) {
   return std::max(time, last_call_time(process));
 }
 
+Nanos stall_time(const Process& process) {
+  return process.records_the_host() ? process.self.stall_ms * (kSecond / 1000) : kDefaultStall;
+}
+
 Nanos stop_time(const Process& process) {
   if (const Nanos notice = heeded_notice(process).time) return notice;
   return process.self.asked_to_end != 0 && !process.live ? process.self.asked_to_end : process.last_seen();
@@ -117,11 +121,10 @@ Pause find_pause(const Job& job) {
 format::Site standing_site(const Process& process) {
   const format::Thread* thread = thread_in_call(process);
   if (thread != nullptr && thread->tid == process.self.pid) return thread->site;
-  const std::vector<Launch>& launches = process.history().launches;
-  const auto newest = std::find_if(launches.rbegin(), launches.rend(), [](const Launch& it) { return it.site != 0; });
+  const std::optional<Launch>& newest = process.newest_launch;
   const format::ThreadStack* stack = last_stack(process);
-  if (stack != nullptr && (newest == launches.rend() || newest->time <= stack->time)) return stack->site;
-  return newest != launches.rend() ? newest->site : 0;
+  if (stack != nullptr && (!newest || newest->time <= stack->time)) return stack->site;
+  return newest ? newest->site : 0;
 }
 
 bool stands_in(const Process& process, std::span<const std::string_view> parts) {
@@ -173,7 +176,7 @@ Nanos overdue_time(const Job& job, const Process& process) {
   const Nanos entered =
       teardown != nullptr ? teardown->entered : process.main_thread.value_or(format::ThreadStack{}).since;
   const Nanos since = std::max(last_progress(process), entered);
-  const Nanos stall = process.records_the_host() ? process.self.stall_ms * (kSecond / 1000) : kDefaultStall;
+  const Nanos stall = stall_time(process);
   // One snapshot shows only where a thread happened to be.
   const bool is_long = process.live
                            ? pause.idle >= stall && before(process.last_seen(), since) >= stall / 2 && !pause.is_rest

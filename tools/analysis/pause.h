@@ -23,12 +23,13 @@ Pause find_pause(const Job& job);
 
 // When it last finished GPU work, else when it started.
 Nanos last_progress(const Process& process);
+Nanos stall_time(const Process& process);  // its NCCLGUARD_STALL
 // When it was asked to end, else its last sign of life.
 Nanos stop_time(const Process& process);
 
-// Where its main thread last stood or gave the GPU work; 0 if not observed. This and the next read its history.
+// Where its main thread last stood or gave the GPU work; 0 if not observed.
 format::Site standing_site(const Process& process);
-// Whether a file of that stack has one of these in its path.
+// Whether a file of that stack has one of these in its path. Reads its history.
 bool stands_in(const Process& process, std::span<const std::string_view> parts);
 
 // The thread that is inside NCCL's teardown, or null.

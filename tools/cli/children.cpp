@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,6 +14,7 @@
 #include <filesystem>
 #include <string>
 
+#include "analysis/process_end.h"
 #include "cli/verb.h"
 
 namespace ncclguard::cli {
@@ -37,6 +40,17 @@ void close_all_but(const std::vector<int>& kept) {
     close(descriptor);
     if (descriptor <= STDERR_FILENO) open("/dev/null", O_RDWR | O_CLOEXEC);
   }
+}
+
+std::string end_phrase(int wait_status) {
+  return WIFEXITED(wait_status) ? fmt::format("exited with status {}", WEXITSTATUS(wait_status))
+                                : "died by " + diagnosis::signal_name(WTERMSIG(wait_status));
+}
+
+void* map_shared(size_t bytes) {
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) throw std::bad_alloc();
+  return memory;
 }
 
 }  // namespace ncclguard::cli

@@ -9,6 +9,8 @@
 #include "cli/outcome.h"
 #include "cli/verb.h"
 #include "report/printable.h"
+#include "report/report.h"
+#include "symbols/symbolizer.h"
 
 namespace ncclguard::cli {
 namespace {
@@ -43,10 +45,13 @@ int run_demo(const Arguments& arguments) {
                     report::printable(library_folder()), place));
   setenv("NCCLGUARD_JOB", "demo", 1);
   preload_shim();
-  const std::optional<Outcome> outcome = outcome_of(supervise({program}, {STDOUT_FILENO, STDERR_FILENO}));
-  if (!outcome) throw Refusal("the example left no dossier; its output above may say why");
-  print("\nAnd this is what `ncclguard report` says:\n\n" + outcome->text);
-  return outcome->kind == diagnosis::Kind::kDeviceFault ? EXIT_SUCCESS : EXIT_FAILURE;
+  const Ended ended = supervise({program}, {STDOUT_FILENO, STDERR_FILENO});
+  OwnRuns own = read_own_runs(ended);
+  if (own.attempts.empty()) throw Refusal("the example left no dossier; its output above may say why");
+  symbols::Symbolizer symbolizer(library_folder());
+  const diagnosis::Diagnosis found = diagnose_command(own, ended, symbolizer);
+  print("\nAnd this is what `ncclguard report` says:\n\n" + report::render_text({own.dossier, found}));
+  return found.verdict.kind == diagnosis::Kind::kDeviceFault ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "analysis/facts.h"
 #include "cli/verb.h"
 #include "dossier/liveness.h"
 #include "report/printable.h"
@@ -62,6 +63,17 @@ std::string run_id(pid_t pid) {
   std::string boot;
   std::getline(std::ifstream("/proc/sys/kernel/random/boot_id"), boot, '-');
   return fmt::format("{}:{}:{}", pid, dossier::start_ticks_of(static_cast<uint32_t>(pid)), boot);
+}
+
+bool is_program(const std::string& name) {
+  const auto can_run = [](const std::filesystem::path& program) {
+    std::error_code ignored;
+    return std::filesystem::is_regular_file(program, ignored) && access(program.c_str(), X_OK) == 0;
+  };
+  if (name.find('/') != std::string::npos) return can_run(name);
+  const char* search = std::getenv("PATH");
+  return std::ranges::any_of(diagnosis::split(search != nullptr ? search : "/bin:/usr/bin", ':'),
+                             [&](std::string_view folder) { return can_run(std::filesystem::path(folder) / name); });
 }
 
 void become(const std::vector<std::string>& command) {

@@ -27,6 +27,9 @@ void preload_shim();
 // The word that `become` adds to NCCLGUARD_RUN in the process with that pid, and that no other command ever has.
 std::string run_id(pid_t pid);
 
+// Whether there is a program of that path, or of that name on PATH.
+bool is_program(const std::string& name);
+
 // Replaces this process. If that fails it says why, and exits with 127 or 126 as a shell would.
 [[noreturn]] void become(const std::vector<std::string>& command);
 

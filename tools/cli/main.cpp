@@ -3,7 +3,6 @@
 #include <cstdio>
 
 #include "cli/verb.h"
-#include "report/printable.h"
 #include "verdict/verdict.h"
 
 namespace ncclguard::cli {
@@ -84,7 +83,7 @@ int main(int argc, char** argv) {
   try {
     return ncclguard::cli::dispatch({argv + std::min(argc, 1), argv + argc});
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "ncclguard: %s\n", ncclguard::report::printable(error.what()).c_str());
+    ncclguard::cli::warn(error.what());
     return ncclguard::diagnosis::kUnusable;
   }
 }

@@ -5,7 +5,6 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "cli/launch.h"
 #include "cli/reading.h"
 #include "dossier/family.h"
 #include "dossier/liveness.h"
@@ -70,38 +69,41 @@ Attempts own_attempts(const dossier::Dossier& dossier, const Ended& ended) {
   return own;
 }
 
-// A script may run several programs. If it failed, any of them may be why, and those that used a GPU come first. If it
-// did not, the crash of one that used none is not the job's.
-diagnosis::Diagnosis diagnose_command(Attempts own, const Ended& ended, symbols::Symbolizer& symbolizer) {
-  const bool failed = ended.wait_status != 0;
-  if (!failed) drop_unless_all(own, used_no_gpu);
-  std::ranges::stable_partition(own, used_no_gpu);
-  return diagnose_newest(own, symbolizer, failed);
-}
-
 }  // namespace
 
-std::optional<Outcome> outcome_of(const Ended& ended) {
-  dossier::Recent recent = dossier::recent_folders(wall_time_of(ended.started) - kClockLag);
+Attempts OwnRuns::with_gpu_use() const {
+  Attempts used = attempts;
+  drop_unless_all(used, used_no_gpu);
+  return used;
+}
+
+OwnRuns read_own_runs(const Ended& command) {
+  dossier::Recent recent = dossier::recent_folders(wall_time_of(command.started) - kClockLag);
   for (const std::string& folder : recent.folders) dossier::trim_journal(folder);
-  dossier::Dossier dossier = dossier::load(recent.folders);
-  Attempts attempts = own_attempts(dossier, ended);
-  if (std::ranges::any_of(attempts, [](const dossier::Attempt* each) { return !each->missing_ranks.empty(); })) {
+  OwnRuns own{dossier::load(recent.folders)};
+  own.attempts = own_attempts(own.dossier, command);
+  if (std::ranges::any_of(own.attempts, [](const dossier::Attempt* each) { return !each->missing_ranks.empty(); })) {
     std::set<std::string> jobs;
-    for (const dossier::Attempt* attempt : attempts) jobs.insert(job_folder_of(*attempt));
-    recent = dossier::recent_folders(attempts.front()->started - kLongestHeadStart, jobs);
-    dossier = dossier::load(recent.folders);
-    attempts = own_attempts(dossier, ended);
+    for (const dossier::Attempt* attempt : own.attempts) jobs.insert(job_folder_of(*attempt));
+    recent = dossier::recent_folders(own.attempts.front()->started - kLongestHeadStart, jobs);
+    own.dossier = dossier::load(recent.folders);
+    own.attempts = own_attempts(own.dossier, command);
   }
-  if (attempts.empty()) return std::nullopt;
-  dossier.partial = true;
-  for (dossier::Attempt& attempt : dossier.attempts) {
+  own.dossier.partial = true;
+  for (dossier::Attempt& attempt : own.dossier.attempts) {
     if (recent.cut_jobs.contains(job_folder_of(attempt))) attempt.number = 0;
   }
-  fill_in_end(dossier, ended);
-  symbols::Symbolizer symbolizer(library_folder());
-  const diagnosis::Diagnosis found = diagnose_command(attempts, ended, symbolizer);
-  return Outcome{found.verdict.kind, report::render_text({dossier, found})};
+  return own;
+}
+
+// A script may run several programs. If it failed, any of them may be why, and those that used a GPU come first. If it
+// did not, the crash of one that used none is not the job's.
+diagnosis::Diagnosis diagnose_command(OwnRuns& own, const Ended& ended, symbols::Symbolizer& symbolizer) {
+  fill_in_end(own.dossier, ended);
+  const bool failed = ended.wait_status != 0;
+  Attempts attempts = failed ? own.attempts : own.with_gpu_use();
+  std::ranges::stable_partition(attempts, used_no_gpu);
+  return diagnose_newest(attempts, symbolizer, failed);
 }
 
 }  // namespace ncclguard::cli

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "analysis/activity.h"
 #include "cli/launch.h"
 #include "dossier/folders.h"
-#include "report/printable.h"
 
 namespace ncclguard::cli {
 namespace {
@@ -34,6 +34,25 @@ bool did_nothing(const Attempt& attempt) {
   });
 }
 
+Flag sysroot_flag() {
+  return {"sysroot", "FOLDER", "Where to look first for the job's programs, libraries and sources."};
+}
+
+}  // namespace
+
+std::vector<Flag> with_reading_flags(std::vector<Flag> own) {
+  own.push_back({"job", "JOB", "The job, as `ncclguard list` names it. By default the newest."});
+  own.push_back({"attempt", "N", "The job's attempt, from 1. By default its latest that failed, else its latest."});
+  own.push_back(sysroot_flag());
+  return own;
+}
+
+std::vector<Flag> with_live_flags(std::vector<Flag> own) {
+  own.push_back({"job", "JOB", "The job, as `ncclguard list` names it. By default the newest that runs."});
+  own.push_back(sysroot_flag());
+  return own;
+}
+
 std::string checked_sysroot(const Arguments& arguments) {
   std::error_code error;
   std::string sysroot = arguments.get("sysroot");
@@ -42,21 +61,14 @@ std::string checked_sysroot(const Arguments& arguments) {
   return sysroot.empty() ? library_folder() : sysroot;
 }
 
-}  // namespace
-
-std::vector<Flag> with_reading_flags(std::vector<Flag> own) {
-  own.push_back({"job", "JOB", "The job, as `ncclguard list` names it. By default the newest."});
-  own.push_back({"attempt", "N", "The job's attempt, from 1. By default its latest that failed, else its latest."});
-  own.push_back({"sysroot", "FOLDER", "Where to look first for the job's programs, libraries and sources."});
-  return own;
+dossier::WallTime wall_time_now() {
+  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 Flag text_or_json_flag() { return {"format", "FORMAT", "How to print it; by default as text.", {"text", "json"}}; }
 
 void warn_of_gaps(const dossier::Dossier& dossier) {
-  for (const dossier::Gap& gap : dossier.gaps) {
-    fmt::print(stderr, "ncclguard: cannot read {}: {}\n", report::printable(gap.path), report::printable(gap.cause));
-  }
+  for (const dossier::Gap& gap : dossier.gaps) warn(fmt::format("cannot read {}: {}", gap.path, gap.cause));
 }
 
 dossier::Dossier read_dossier(const std::vector<std::string>& paths) {
@@ -93,6 +105,13 @@ std::vector<const Attempt*> chosen_attempts(const dossier::Dossier& dossier, con
   if (chosen.empty())
     throw Refusal(fmt::format("job '{}' has no attempt {}; its latest is {}", newest.job, number, newest.number));
   return chosen;
+}
+
+const Attempt& present_attempt(const std::vector<const Attempt*>& attempts, dossier::WallTime now) {
+  const auto worth = [&](const Attempt* it) {
+    return std::tuple(diagnosis::is_alive(*it, now), !did_nothing(*it), it->started);
+  };
+  return *std::ranges::max(attempts, {}, worth);
 }
 
 diagnosis::Diagnosis diagnose_newest(const std::vector<const Attempt*>& attempts, symbols::Symbolizer& symbolizer,

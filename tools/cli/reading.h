@@ -1,6 +1,7 @@
 // What the verbs that read dossiers share.
 #pragma once
 
+#include <chrono>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,19 @@ inline constexpr const char* kPathsHelp =
 
 // --job, --attempt and --sysroot, after `own`.
 std::vector<Flag> with_reading_flags(std::vector<Flag> own);
+// --job and --sysroot, for the verbs that look at a job's present state.
+std::vector<Flag> with_live_flags(std::vector<Flag> own);
+
+// The folder for a Symbolizer.
+std::string checked_sysroot(const Arguments& arguments);
+
+dossier::WallTime wall_time_now();
+
+// The pause after a look at a job: at least `interval`, and `factor` times as long as the look took.
+inline std::chrono::nanoseconds rest_after(std::chrono::nanoseconds work, std::chrono::nanoseconds interval,
+                                           int factor) {
+  return std::max(interval, factor * work);
+}
 
 Flag text_or_json_flag();
 inline bool wants_json(const Arguments& arguments) { return arguments.get("format") == "json"; }
@@ -32,6 +46,9 @@ dossier::Dossier read_dossier(const std::vector<std::string>& paths);
 // failed one may be an older job's.
 diagnosis::Diagnosis diagnose_newest(const std::vector<const dossier::Attempt*>& attempts,
                                      symbols::Symbolizer& symbolizer, bool of_any_job = false);
+
+// Of these attempts, oldest first: the newest that is alive, else the newest.
+const dossier::Attempt& present_attempt(const std::vector<const dossier::Attempt*>& attempts, dossier::WallTime now);
 
 // Those that --job and --attempt leave; refuses if there is none.
 std::vector<const dossier::Attempt*> chosen_attempts(const dossier::Dossier& dossier, const Arguments& arguments);

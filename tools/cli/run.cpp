@@ -7,13 +7,13 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "analysis/facts.h"
 #include "analysis/process_end.h"
+#include "cli/job_watcher.h"
 #include "cli/launch.h"
 #include "cli/outcome.h"
+#include "cli/scheduler.h"
 #include "cli/verb.h"
 #include "ncclguard/settings.h"
-#include "report/printable.h"
 
 namespace ncclguard::cli {
 namespace {
@@ -50,40 +50,56 @@ bool is_disabled() {
   return value != nullptr && settings::parse(disable, value).value_or(0) != 0;
 }
 
-bool can_run(const std::filesystem::path& program) {
-  std::error_code ignored;
-  return std::filesystem::is_regular_file(program, ignored) && access(program.c_str(), X_OK) == 0;
-}
-
 // Only a warning: the job may run in a container or on another node, where the handler does exist.
 void check_handler() {
   const char* value = std::getenv(settings::kTable.at(settings::kHANDLER).variable);
-  const std::filesystem::path handler = settings::trim(value != nullptr ? value : "");
-  if (handler.empty() || (handler.has_parent_path() && can_run(handler))) return;
-  const char* search = std::getenv("PATH");
-  for (const std::string_view folder : diagnosis::split(search != nullptr ? search : "/bin:/usr/bin", ':')) {
-    if (!handler.has_parent_path() && can_run(folder / handler)) return;
-  }
-  fmt::print(stderr, "ncclguard: the handler {} is not a program that can be run here\n",
-             report::printable(handler.string()));
+  const std::string handler(settings::trim(value != nullptr ? value : ""));
+  if (!handler.empty() && !is_program(handler))
+    warn(fmt::format("the handler {} is not a program that can be run here", handler));
 }
 
-void report_on(const Ended& ended) {
-  const bool failed = ended.wait_status != 0;
-  const std::optional<Outcome> outcome = outcome_of(ended);
-  if (outcome && outcome->kind != diagnosis::Kind::kNone) {
-    fmt::print(stderr, "{}", outcome->text);
-  } else if (outcome && failed) {
-    const int status = ended.wait_status;
-    fmt::print(stderr, "unknown: the command {}, and nothing was found in its GPU processes; read its own output\n",
-               WIFEXITED(status) ? fmt::format("exited with status {}", WEXITSTATUS(status))
-                                 : "died by " + diagnosis::signal_name(WTERMSIG(status)));
-  } else if (failed) {
-    fmt::print(stderr, "ncclguard: the command failed and left no dossier here; {}\n",
-               is_disabled()
-                   ? "the shim was disabled"
-                   : "a process writes one once it uses CUDA or NCCL, and a launcher must pass NCCLGUARD_RUN on");
+std::vector<Flag> report_flags() {
+  return with_notifier_flags(
+      {{"end-on-hang", "", "End the command once its hang is confirmed, after --stall seconds without progress."},
+       {"exit-by-action", "",
+        "If the command fails, exit with 81 for fix_code, 82 fix_config, 83 retry, 84 drain, 85 investigate."},
+       {"termination-log", "FILE",
+        std::string("Also write the verdict there. By default ") + kTerminationLog + ", if it exists."}});
+}
+
+// Empty where there is nothing to say.
+std::string text_of(const report::Report& report, const Ended& ended) {
+  const bool is_slow =
+      std::ranges::count(report.findings, diagnosis::Kind::kStraggler, &report::Description::kind) != 0;
+  if (report.verdict.kind != diagnosis::Kind::kNone || (is_slow && ended.wait_status == 0)) return render_text(report);
+  if (ended.wait_status == 0) return {};
+  return fmt::format("unknown: the command {}, and nothing was found in its GPU processes; read its own output\n",
+                     end_phrase(ended.wait_status));
+}
+
+// What is most wanted comes first: a request to end leaves only a few seconds.
+void report_on(const Ended& ended, const Arguments& arguments, Notifier& notifier, diagnosis::Action& action) {
+  OwnRuns own = read_own_runs(ended);
+  if (own.attempts.empty()) {
+    if (ended.wait_status == 0) return;
+    return warn(fmt::format(
+        "the command failed and left no dossier here; {}",
+        is_disabled() ? "the shim was disabled"
+                      : "a process writes one once it uses CUDA or NCCL, and a launcher must pass NCCLGUARD_RUN on"));
   }
+  symbols::Symbolizer symbolizer(library_folder());
+  const diagnosis::Diagnosis found = diagnose_command(own, ended, symbolizer);
+  action = found.verdict.action;
+  const report::Report report(own.dossier, found);
+  const std::string text = text_of(report, ended);
+  if (report.verdict.kind != diagnosis::Kind::kNone)
+    write_termination_log(arguments.get("termination-log", kTerminationLog), arguments.has("termination-log"), text);
+  std::fputs(text.c_str(), stderr);
+  if (!notifier.is_wanted()) return;
+  notifier.tell_of_others(own.dossier, own.with_gpu_use(), *found.attempt, symbolizer);
+  report::Status status(report, wall_time_now());
+  status.condition = report::Condition::kEnded;  // nobody will renew the metrics, whatever other nodes still do
+  notifier.tell(status, true);
 }
 
 int end_like(int wait_status) {
@@ -99,15 +115,30 @@ int end_like(int wait_status) {
   return diagnosis::kSignalStatusBase + WTERMSIG(wait_status);
 }
 
+int run_and_report(const Arguments& arguments) {
+  constexpr int kTimedOut = 124;  // as timeout(1) has it
+  Notifier notifier(arguments);
+  JobWatcher watcher(notifier, arguments.has("end-on-hang"));
+  const Shared<diagnosis::Action> action;
+  Ended ended = supervise(arguments.operands, {STDERR_FILENO}, [&](const Ended& it) { return watcher.start(it); });
+  watcher.stop();
+  run_aside([&] { report_on(ended, arguments, notifier, *action); });
+  if (watcher.has_ended_the_job()) ended.wait_status = W_EXITCODE(kTimedOut, 0);
+  return ended.wait_status != 0 && arguments.has("exit-by-action") ? exit_status_for(*action)
+                                                                   : end_like(ended.wait_status);
+}
+
 int run_command(const Arguments& arguments) {
   if (arguments.operands.empty()) throw Refusal("run needs a command: ncclguard run [flags] -- COMMAND");
+  for (const Flag& flag : report_flags()) {
+    if (arguments.has(flag.name) && !arguments.has("report"))
+      throw Refusal(fmt::format("--{} needs --report", flag.name));
+  }
   apply_settings(arguments);
   check_handler();
   preload_shim();
   if (!arguments.has("report")) become(arguments.operands);
-  const Ended ended = supervise(arguments.operands, {STDERR_FILENO});
-  run_aside([&] { report_on(ended); });
-  return end_like(ended.wait_status);
+  return run_and_report(arguments);
 }
 
 }  // namespace
@@ -120,6 +151,7 @@ Verb run_verb() {
             .operands_help = "The job, as it would be started without ncclguard.",
             .takes_command = true,
             .run = run_command};
+  for (const Flag& flag : report_flags()) verb.flags.push_back(flag);
   for (const settings::Setting& setting : settings::kTable) verb.flags.push_back(flag_of(setting));
   return verb;
 }

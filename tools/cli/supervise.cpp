@@ -7,7 +7,6 @@
 #include <cerrno>
 #include <chrono>
 #include <csignal>
-#include <cstdio>
 #include <cstdlib>
 #include <system_error>
 #include <utility>
@@ -16,8 +15,8 @@
 #include "cli/forwarder.h"
 #include "cli/job_control.h"
 #include "cli/launch.h"
+#include "cli/verb.h"
 #include "cli/witness.h"
-#include "report/printable.h"
 
 namespace ncclguard::cli {
 namespace {
@@ -44,8 +43,8 @@ class CallersSignals {
 };
 
 // The command begins only after `prepare` has been given its pid.
-pid_t start(const std::vector<std::string>& command, const CallersSignals& signals,
-            const std::function<void(pid_t)>& prepare) {
+void start(const std::vector<std::string>& command, const CallersSignals& signals,
+           const std::function<void(pid_t)>& prepare) {
   int gate[2];
   if (pipe2(gate, O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category(), "cannot make a pipe");
   const pid_t child = fork_dependent(SIGKILL);
@@ -58,7 +57,6 @@ pid_t start(const std::vector<std::string>& command, const CallersSignals& signa
   prepare(child);
   if (write(gate[1], "", 1) != 1) throw std::system_error(errno, std::generic_category(), "cannot start the command");
   for (const int end : gate) close(end);
-  return child;
 }
 
 // The first process of a container has orphans to reap as well.
@@ -74,32 +72,21 @@ int wait_for(pid_t command, Forwarder& forwarder, JobControl& control) {
   }
 }
 
-// False if the child was killed, or is left to die with this process.
-bool wait_unless_asked_to_end(pid_t child) {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int each : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGALRM, SIGCHLD}) sigaddset(&signals, each);
-  int status = 0;
-  for (bool asked = false; waitpid(child, &status, WNOHANG) == 0;) {
-    const int signal = sigwaitinfo(&signals, nullptr);
-    if (signal == SIGALRM && asked) return false;
-    if (signal > 0 && signal != SIGCHLD && !std::exchange(asked, true)) alarm(kLastSeconds);
-  }
-  return !WIFSIGNALED(status);
-}
-
 }  // namespace
 
 // The command is the newest of the processes, which is the one that `pgrep -n` finds.
-Ended supervise(const std::vector<std::string>& command, std::vector<int> kept) {
+Ended supervise(const std::vector<std::string>& command, std::vector<int> kept,
+                const std::function<int(const Ended&)>& on_start) {
   Ended ended{.started = static_cast<format::Nanos>(std::chrono::steady_clock::now().time_since_epoch().count())};
   const CallersSignals signals;
   JobControl control;
   Witness in_group(Witness::Group::kShared, command, {{}, [&] { control.note_that_group_lives(); }});
   Witness outside(Witness::Group::kOwn, command,
                   {[&] { control.look_from_outside(); }, [&] { control.kill_command(); }});
-  ended.pid = start(command, signals, [&](pid_t pid) {
+  start(command, signals, [&](pid_t pid) {
+    ended.pid = pid;
     ended.run = run_id(pid);
+    if (on_start) kept.push_back(on_start(ended));
     control.set_command(pid);
     // What they have seen so far may have come before there was a command.
     in_group.ask();
@@ -112,6 +99,21 @@ Ended supervise(const std::vector<std::string>& command, std::vector<int> kept) 
   return ended;
 }
 
+bool wait_unless_asked_to_end(pid_t child) {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int each : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGALRM, SIGCHLD}) sigaddset(&signals, each);
+  static bool asked = false;
+  if (asked) alarm(kLastSeconds);
+  int status = 0;
+  while (waitpid(child, &status, WNOHANG) == 0) {
+    const int signal = sigwaitinfo(&signals, nullptr);
+    if (signal == SIGALRM && asked) return false;
+    if (signal > 0 && signal != SIGCHLD && !std::exchange(asked, true)) alarm(kLastSeconds);
+  }
+  return !WIFSIGNALED(status);
+}
+
 void run_aside(const std::function<void()>& work) {
   const pid_t supervisor = getpid();
   try {
@@ -119,7 +121,7 @@ void run_aside(const std::function<void()>& work) {
     if (child == 0) work();
     if (child != 0 && !wait_unless_asked_to_end(child)) throw std::runtime_error("it was cut short");
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "ncclguard: no report: %s\n", report::printable(error.what()).c_str());
+    warn(std::string("no report: ") + error.what());
   }
   if (getpid() != supervisor) _exit(EXIT_SUCCESS);
 }

@@ -9,6 +9,8 @@
 
 #include "ncclguard/settings.h"
 
+#include "report/printable.h"
+
 namespace ncclguard::cli {
 
 int Arguments::number(const std::string& flag, int fallback) const {
@@ -31,5 +33,7 @@ void print(const std::string& text) {
     throw Refusal(fmt::format("cannot write the output: {}", std::strerror(errno)));
   }
 }
+
+void warn(const std::string& message) { std::fprintf(stderr, "ncclguard: %s\n", report::printable(message).c_str()); }
 
 }  // namespace ncclguard::cli

@@ -60,4 +60,7 @@ inline constexpr const char* kExitStatuses =
 // Writes to standard output, and refuses if that fails.
 void print(const std::string& text);
 
+// Writes "ncclguard: MESSAGE" to standard error, made printable. A closed one is no failure.
+void warn(const std::string& message);
+
 }  // namespace ncclguard::cli

@@ -4,13 +4,15 @@
 #include <utility>
 
 #include "dossier/sections.h"
+#include "dossier/steps_from_calls.h"
 
 namespace ncclguard::dossier {
 namespace {
 
 // Bounds what a damaged file can make one process's summary hold.
 constexpr size_t kMostSummaryText = 16U << 20;
-constexpr uint64_t kMostExceptions = 8;  // the newest, with its causes
+constexpr uint64_t kMostExceptions = 8;   // the newest, with its causes
+constexpr uint64_t kNewestLaunches = 16;  // enough to hold one with a site
 
 class TextReader {
  public:
@@ -100,6 +102,36 @@ History read_history(Bytes& bytes) {
   }
 }
 
+History read_stack(Bytes& bytes, format::Site site, Process& excerpt) {
+  try {
+    const Sections sections(bytes);
+    History part;
+    const auto keep = [&](std::initializer_list<format::Text> references) {
+      for (const format::Text it : references) {
+        if (it != 0 && !excerpt.texts.contains(it)) excerpt.texts.emplace(it, sections.text(it));
+      }
+    };
+    for (uint32_t next = site & format::kSiteFrameMask; next != 0 && part.frames.size() < kDeepestStack;) {
+      format::Frame& frame = part.frames.emplace_back(sections.single<format::Frame>(next - 1));
+      next = std::exchange(frame.caller, static_cast<uint32_t>(part.frames.size() + 1));
+      keep({frame.file, frame.function});
+    }
+    if (std::ranges::count(part.frames, format::FrameKind::kNative, &format::Frame::kind) != 0)
+      part.modules = sections.table(&format::Module::end);
+    for (const format::Module& module : part.modules) keep({module.path, module.build_id});
+    return part;
+  } catch (const Unreadable&) {
+    return {};
+  }
+}
+
+void read_steps(const Sections& sections, Process& process) {
+  if (sections.section(format::SectionKind::kPace).capacity == 0) return infer_steps(sections, process);
+  process.pace = sections.single<format::Pace>();
+  process.steps = sections.table(&format::Step::number);
+  process.host_gaps = sections.table(&format::HostGap::length);
+}
+
 }  // namespace
 
 Process load_journal(const std::shared_ptr<Bytes>& bytes, std::string path, size_t newest_collectives) {
@@ -124,6 +156,8 @@ Process load_journal(const std::shared_ptr<Bytes>& bytes, std::string path, size
   for (const auto& record : sections.ring<format::OutOfMemory>(1)) process.out_of_memory = record;
   for (const auto& record : sections.ring<format::FirstNan>(1)) process.first_nan = record.call;
   process.take_main_thread(sections.ring<format::ThreadStack>(1));
+  process.take_newest_launch(sections.ring<format::Launch>(kNewestLaunches));
+  read_steps(sections, process);
   if (sections.section(format::SectionKind::kCoverage).record_size <= offsetof(format::Coverage, overflowed))
     process.coverage.overflowed = infer_overflows(sections, process);
   TextReader read(sections);
@@ -131,6 +165,7 @@ Process load_journal(const std::shared_ptr<Bytes>& bytes, std::string path, size
   process.facts = read_facts(sections, read);
   process.annotations = read_annotations(sections);
   process.read_history = [bytes] { return read_history(*bytes); };
+  process.read_stack = [bytes](format::Site site, Process& excerpt) { return read_stack(*bytes, site, excerpt); };
   process.put_in_order();
   return process;
 }

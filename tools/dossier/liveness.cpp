@@ -113,6 +113,12 @@ bool is_local(const Process& process) {
   return !boot_id.empty() && process.text(process.self.boot_id) == boot_id;
 }
 
+bool parent_runs_here(const Process& process) {
+  const std::string ticks = is_local(process) ? start_ticks_of(process.self.parent_pid) : "";
+  return !ticks.empty() && fmt::format("{} ", process.text(process.self.ancestors))
+                               .starts_with(fmt::format("{}:{} ", process.self.parent_pid, ticks));
+}
+
 Process load_with_liveness(const std::shared_ptr<Bytes>& bytes, const std::string& path, size_t newest_collectives) {
   Process process = load_journal(bytes, path, newest_collectives);
   if (has_ended(process)) return process;

@@ -19,6 +19,9 @@ std::string start_ticks_of(uint32_t pid);
 // Whether the process was started on this machine since its last boot.
 bool is_local(const Process& process);
 
+// Whether its parent still runs on this machine.
+bool parent_runs_here(const Process& process);
+
 // As load_journal, and sets `live`, `current` and `killed`. A journal without an ending stands for a kill only if it is
 // the original and its writer is gone, or if somebody who saw that has marked it. It does not disturb the writer.
 Process load_with_liveness(const std::shared_ptr<Bytes>& bytes, const std::string& path, size_t newest_collectives);

@@ -11,7 +11,6 @@
 namespace ncclguard::dossier {
 namespace {
 
-constexpr size_t kDeepestStack = 512;  // also ends a cycle in a damaged table
 constexpr int32_t kMostRanks = 1 << 20;
 constexpr uint64_t kLatestWallTime = uint64_t{1} << 62;  // so that sums and differences cannot overflow
 
@@ -42,6 +41,8 @@ void Process::put_in_order() {
   sort_by(communicators, &format::Communicator::serial);
   sort_by(collectives, &format::Collective::seq);
   sort_by(facts, &Fact::key);
+  sort_by(steps, &format::Step::number);
+  steps.erase(std::ranges::unique(steps, {}, &format::Step::number).begin(), steps.end());
   for (Fact& note : annotations) note = {masked(note.key), masked(note.value, note.key), note.time};
   for (format::Incident& incident : incidents) mask_field(incident.thread_name);
   bound(self.rank, self.world_size);
@@ -52,6 +53,25 @@ void Process::take_main_thread(const std::vector<format::ThreadStack>& stacks) {
   for (const format::ThreadStack& stack : stacks) {
     if ((stack.flags & format::kMainThread) != 0) main_thread = stack;
   }
+}
+
+void Process::take_newest_launch(const std::vector<format::Launch>& launches) {
+  for (const format::Launch& launch : launches) {
+    if (launch.site != 0) newest_launch = launch;
+  }
+}
+
+std::pair<Process, format::Site> Process::excerpt(format::Site site) const {
+  Process part;
+  part.self = self;
+  part.texts = texts;
+  if (!read_stack) {
+    part.read_history = read_history;
+    return {std::move(part), site};
+  }
+  part.history_ = read_stack(site, part);
+  const format::Site innermost = part.history_->frames.empty() ? 0 : 1;
+  return {std::move(part), (site & ~format::kSiteFrameMask) | innermost};
 }
 
 const History& Process::history() const {

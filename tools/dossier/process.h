@@ -21,6 +21,8 @@ namespace ncclguard::dossier {
 using WallTime = int64_t;
 inline constexpr int64_t kSecond = 1'000'000'000;
 
+inline constexpr size_t kDeepestStack = 512;  // also ends a cycle in a damaged table
+
 // The bulk of a journal, up to many megabytes. From a state record it holds what little that has.
 struct History {
   std::vector<format::Launch> launches;
@@ -70,12 +72,20 @@ class Process {
   std::optional<format::OutOfMemory> out_of_memory;
   std::optional<format::Collective> first_nan;
   std::optional<format::ThreadStack> main_thread;  // its newest snapshot
+  std::optional<format::Launch> newest_launch;     // that has a site
+  format::Pace pace{};
+  std::vector<format::Step> steps;  // by number; the newest, and ever fewer of the older ones
+  std::vector<format::HostGap> host_gaps;
   std::vector<Fact> facts;        // by key, then oldest first; a key's first and newest values are kept
   std::vector<Fact> annotations;  // the program's own
 
   // Read at the first call and kept. It costs megabytes, so ask only about suspects, never about every process.
   const History& history() const;
   void forget_history() const;  // invalidates what history() and its texts returned
+
+  // A process that holds little more than this one stack, under the site that is returned with it. It costs only
+  // kilobytes, so ask this about every process.
+  std::pair<Process, format::Site> excerpt(format::Site site) const;
 
   // Empty where the reference is 0 or out of bounds. Raw bytes: views make them printable.
   std::string_view text(format::Text reference) const;
@@ -104,6 +114,8 @@ class Process {
   // For loaders.
   std::unordered_map<format::Text, std::string> texts;  // all that the members above refer to
   std::function<History()> read_history;
+  std::function<History(format::Site, Process& excerpt)> read_stack;  // innermost first; may be empty
+  void take_newest_launch(const std::vector<format::Launch>& launches);
   void take_main_thread(const std::vector<format::ThreadStack>& stacks);
   void put_in_order();  // sorts the tables, and makes ranks and sizes that cannot be right -1
 

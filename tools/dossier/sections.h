@@ -22,11 +22,11 @@ class Sections {
 
   const std::string& damage() const { return damage_; }
 
-  // The record of a section that has just one, or zeros.
+  // The record of a section that has just one, or the one at that index; else zeros.
   template <class Record>
-  Record single() const {
+  Record single(uint64_t index = 0) const {
     std::vector<Record> records;
-    append(records, 0, std::min<uint64_t>(section(Record::kSection).capacity, 1));
+    append(records, index, index < section(Record::kSection).capacity ? 1 : 0);
     return records.empty() ? Record{} : records.front();
   }
 

@@ -156,6 +156,9 @@ Process load_state_record(std::string_view text, std::string path) {
   process.cuda_errors = ring<format::CudaError>(record);
   process.gpu_faults = ring<format::GpuFault>(record);
   for (const auto& memory : rows<format::OutOfMemory>(record)) process.out_of_memory = memory;
+  for (const format::Pace& pace : rows<format::Pace>(record)) process.pace = pace;
+  process.steps = rows<format::Step>(record);
+  process.host_gaps = rows<format::HostGap>(record);
   for (const format::Fact& fact : rows<format::Fact>(record)) {
     process.facts.push_back({std::string(process.text(fact.key)), std::string(process.text(fact.value)), fact.time});
   }
@@ -169,6 +172,7 @@ Process load_state_record(std::string_view text, std::string path) {
                   .frames = rows<format::Frame>(record),
                   .modules = rows<format::Module>(record)};
   process.take_main_thread(history.thread_stacks);
+  process.take_newest_launch(history.launches);
   hold_frontiers(history, process);
   process.forget_history();
   process.read_history = [history = std::move(history)] { return history; };

@@ -20,7 +20,7 @@ using Lines = std::vector<Line>;
 struct Detail {
   template <class Value>
   Detail(std::string its_key, const Value& it) : key(std::move(its_key)) {
-    if constexpr (std::is_same_v<Value, bool> || std::is_null_pointer_v<Value>) {
+    if constexpr (std::is_same_v<Value, bool> || std::is_same_v<Value, double> || std::is_null_pointer_v<Value>) {
       value = it;
     } else if constexpr (std::is_integral_v<Value>) {
       value = static_cast<int64_t>(it);
@@ -32,7 +32,7 @@ struct Detail {
   }
 
   std::string key;
-  std::variant<int64_t, bool, std::string, std::vector<int64_t>, std::nullptr_t> value;
+  std::variant<int64_t, double, bool, std::string, std::vector<int64_t>, std::nullptr_t> value;
 };
 using Details = std::vector<Detail>;
 

@@ -7,9 +7,6 @@
 namespace ncclguard::report {
 
 Item check_gpu(const Place& place, Nanos moment, std::optional<int> own_xid) {
-  // NVML's reasons for lowered clocks, less those of normal running such as idleness and the power cap.
-  constexpr uint64_t kTooHot = 0x20 | 0x40;
-  constexpr uint64_t kHardwareSlowdown = 0x08 | 0x80;
   if (gpu_of(place) == nullptr) return {};
   const Process& process = *place.process;
   const auto key = [uuid = gpu_uuid(place)](std::string_view ending) { return gpu_key(uuid, ending); };
@@ -53,9 +50,8 @@ Item check_gpu(const Place& place, Nanos moment, std::optional<int> own_xid) {
   const std::vector<std::string_view> width = split(fact_text(process, key(fact::kPcieWidth)), '/');
   if (width.size() == 2) say(width[0] != width[1], fmt::format("PCIe runs at x{} of x{}", width[0], width[1]), true);
   say(fact_number(process, key(fact::kTemperature)).has_value(), fmt::format("{} C", number(fact::kTemperature)));
-  const uint64_t slowed = number(fact::kThrottling);
-  say((slowed & (kTooHot | kHardwareSlowdown)) != 0,
-      (slowed & kTooHot) != 0 ? "slowed down by heat" : "slowed down by its power supply or heat", true);
+  const std::string slowed = throttling_phrase(number(fact::kThrottling));
+  say(!slowed.empty(), slowed, true);
   return rating == Rating::kNotObserved ? Item() : Item{rating, joined(parts)};
 }
 

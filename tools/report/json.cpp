@@ -1,10 +1,12 @@
 // All JSON output, schema 1: fields may be added, and none may change.
 #include <nlohmann/json.hpp>
 
+#include "analysis/lateness.h"
 #include "dossier/masking.h"
 #include "report/coverage.h"
 #include "report/listing.h"
 #include "report/report.h"
+#include "report/status/status.h"
 #include "report/words.h"
 
 namespace ncclguard::report {
@@ -179,12 +181,34 @@ Json coverage_json(const Report& report) {
 Json run_json(const Attempt& attempt) {
   const bool ended =
       ranges::all_of(attempt.processes, [](const Process* process) { return is_gone(end_of(*process)); });
+  const format::Pace pace = pace_of(attempt);
   return {{"job", attempt.job},
           {"attempt", attempt.number},
           {"started", dossier::rfc3339(attempt.started)},
           {"ended", ended ? Json(dossier::rfc3339(attempt.last_seen)) : Json()},
           {"live", attempt.live},
-          {"simulated", attempt.simulated}};
+          {"simulated", attempt.simulated},
+          {"step", pace.steps != 0 ? Json(pace.steps) : Json()},
+          {"step_seconds", pace.length != 0 ? Json(pace.length / 1e6) : Json()}};
+}
+
+Json seconds_json(Nanos duration) { return static_cast<double>(duration / 1'000'000) / 1e3; }
+
+Json activity_json(const ProcessStatus& it) {
+  constexpr size_t kMostAwaited = 64;  // or half a job that waits for its other half would fill gigabytes
+  const std::vector<int>& awaited = *it.waits_for;
+  return {{"rank", rank_json(it.rank)},
+          {"node", it.process->node()},
+          {"pid", it.process->self.pid},
+          {"state", name(it)},
+          {"idle_seconds", seconds_json(it.idle)},
+          {"age_seconds", seconds_json(it.age)},
+          {"step", it.process->pace.steps != 0 ? Json(it.process->pace.steps) : Json()},
+          {"collective", it.call != nullptr
+                             ? Json{{"operation", operation_name(it.call->operation)}, {"number", it.call->number}}
+                             : Json()},
+          {"site", site_json(it.at->site)},
+          {"waits_for", std::span(awaited).first(std::min(awaited.size(), kMostAwaited))}};
 }
 
 Json with_tables(Json object, const std::vector<Table>& tables) {
@@ -206,6 +230,23 @@ std::string render_json(const Report& report) {
     if (&other != &report.attempt()) document["other_runs"].push_back(run_json(other));
   }
   return print(document);
+}
+
+std::string status_json(const Status& status) {
+  const Attempt& attempt = status.report.attempt();
+  return print({{"schema", kSchema},
+                {"time", dossier::rfc3339(status.time)},
+                {"run", run_json(attempt)},
+                {"state", name(status.condition)},
+                {"idle_seconds", seconds_json(status.idle)},
+                {"age_seconds", seconds_json(status.age)},
+                {"awaited", array_of(status.awaited, [](const ProcessStatus* it) { return rank_json(it->rank); })},
+                {"verdict", finding_json(status.report.verdict)},
+                {"stragglers", array_of(status.stragglers, [](const Description* it) { return finding_json(*it); })},
+                {"processes", array_of(status.processes, activity_json)},
+                {"ranks_missing", attempt.missing_ranks},
+                {"versions", status.versions},
+                {"settings", status.settings}});
 }
 
 std::string tables_json(const std::vector<Table>& tables) { return print(with_tables({{"schema", kSchema}}, tables)); }

@@ -12,6 +12,7 @@ constexpr size_t kWidestColumn = 48;
 
 struct CellText {
   std::string operator()(int64_t value) const { return std::to_string(value); }
+  std::string operator()(double value) const { return fmt::format("{}", value); }
   std::string operator()(std::nullptr_t /*none*/) const { return "-"; }
   std::string operator()(bool value) const { return value ? "yes" : "no"; }
   std::string operator()(const std::string& value) const { return value.empty() ? "-" : printable(value); }

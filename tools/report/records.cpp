@@ -217,6 +217,12 @@ class Tabulator {
             {"site", site(inside ? it.site : 0)}};
   }
 
+  Row row(const format::Step& it) const {
+    const Detail waited = it.waited != format::kNotMeasured ? Detail("waited", it.waited) : Detail("waited", nullptr);
+    return {{"number", it.number}, {"ended", time(it.ended)}, {"length", it.length}, waited,
+            {"idle", it.idle},     {"spare", it.spare}};
+  }
+
   Row row(const dossier::Fact& it) const { return {{"time", time(it.time)}, {"key", it.key}, {"value", it.value}}; }
 
   const Job& job_;
@@ -239,6 +245,7 @@ std::vector<Table> record_tables(const Job& job, const Process& process, size_t 
           tabulator.table("streams", process.streams),
           tabulator.table("communicators", process.communicators),
           tabulator.table("collectives", newest_of(history.collectives, newest)),
+          tabulator.table("steps", newest_of(process.steps, newest)),
           tabulator.table("launches", newest_of(history.launches, newest)),
           tabulator.table("memory", newest_of(history.memory, newest)),
           tabulator.table("graphs", history.graphs),

@@ -4,6 +4,7 @@
 
 #include <iterator>
 
+#include "analysis/lateness.h"
 #include "dossier/masking.h"
 #include "report/coverage.h"
 #include "report/words.h"
@@ -181,6 +182,7 @@ Lines run_lines(const Report& report) {
   Lines lines{{"run", fmt::format("job {}{}, started {}, {} {}", attempt.job, number, dossier::rfc3339(attempt.started),
                                   attempt.live ? "running for" : "recorded for",
                                   duration_phrase(attempt.last_seen - attempt.started))}};
+  if (const format::Pace pace = pace_of(attempt); pace.steps != 0) lines.push_back({"steps", pace_phrase(pace)});
   if (attempt.simulated) lines.push_back({"", "simulated: this ran on the test simulator, not on a GPU"});
   add_helpers(report, lines);
   add_coverage(attempt, lines);

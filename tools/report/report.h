@@ -35,6 +35,10 @@ inline bool is_symptom(const Ruling& it) {
 // Whether it is the one that became the verdict.
 bool is_verdict(const Report& report, const Description& finding);
 
+// For a terminal, each line cut after about `longest` bytes. The job's own files read better without `folder`, in which
+// it ran.
+std::string lay_out(const Lines& lines, size_t longest, std::string_view folder);
+
 std::string render_text(const Report& report);
 std::string render_json(const Report& report);
 std::string render_html(const Report& report);

@@ -48,17 +48,6 @@ Lines other_findings(const Report& report, size_t most) {
   return lines;
 }
 
-// The job's own files read better without `folder`, in which it ran.
-std::string lay_out(const Lines& lines, const Room& room, std::string_view folder) {
-  std::string text;
-  for (const Line& line : lines) {
-    const std::string short_text = shorten_paths(" " + line.text, folder, 0).substr(1);
-    text += fmt::format("  {:<9} {}\n", printable(line.label),
-                        printable(short_text, line.label == "next" ? kLongestLine : room.line));
-  }
-  return text;
-}
-
 size_t rows_on_screen(std::string_view text) {
   size_t rows = 0;
   for (size_t end = 0; (end = text.find('\n')) != std::string_view::npos; text.remove_prefix(end + 1))
@@ -72,16 +61,26 @@ std::string render_within(const Report& report, const Room& room) {
   const Process& process = blamed != nullptr ? *blamed : *report.attempt().processes.front();
   const std::string_view folder = process.text(process.self.directory);
   std::string text = printable(shorten_paths(headline(verdict), folder, 0), kLongestLine) + "\n" +
-                     lay_out(finding_lines(verdict, room.candidates), room, folder) +
-                     lay_out(other_findings(report, room.other_findings), room, folder);
+                     lay_out(finding_lines(verdict, room.candidates), room.line, folder) +
+                     lay_out(other_findings(report, room.other_findings), room.line, folder);
   // Another folder need be said only once.
   if (verdict.site && verdict.site->file.starts_with('/')) {
     text = shorten_paths(std::move(text), printable(verdict.site->file.substr(0, verdict.site->file.rfind('/'))), 1);
   }
-  return text + lay_out(run_lines(report), room, {});
+  return text + lay_out(run_lines(report), room.line, {});
 }
 
 }  // namespace
+
+std::string lay_out(const Lines& lines, size_t longest, std::string_view folder) {
+  std::string text;
+  for (const Line& line : lines) {
+    const std::string short_text = shorten_paths(" " + line.text, folder, 0).substr(1);
+    text += fmt::format("  {:<9} {}\n", printable(line.label),
+                        printable(short_text, line.label == "next" ? kLongestLine : longest));
+  }
+  return text;
+}
 
 std::string render_text(const Report& report) {
   std::string text;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "ncclguard/vendor/nvml.h"
 #include "report/printable.h"
 #include "symbols/symbolizer.h"
 
@@ -29,6 +30,14 @@ std::string ranks_phrase(std::vector<int> ranks) {
     first = last + 1;
   }
   return first == ranks.size() ? phrase : fmt::format("{} and {} more", phrase, ranks.size() - first);
+}
+
+std::string nodes_phrase(const Places& places) {
+  std::set<std::string_view> nodes;
+  for (const Place& place : places) {
+    if (place.process != nullptr) nodes.insert(place.process->node());
+  }
+  return fmt::to_string(fmt::join(nodes, ","));
 }
 
 std::string counted(uint64_t count, std::string_view noun) {
@@ -58,6 +67,16 @@ std::string duration_phrase(Nanos duration) {
     if (nanoseconds >= 2 * unit.length) return fmt::format("{} {}", nanoseconds / unit.length, unit.name);
   }
   return fmt::format("{} us", std::max<int64_t>(nanoseconds, 0) / 1000);
+}
+
+std::string pace_phrase(const format::Pace& pace) {
+  const Nanos length = Nanos{pace.length} * 1000;
+  return fmt::format("{} finished{}", pace.steps, length != 0 ? ", at " + duration_phrase(length) + " each" : "");
+}
+
+std::string throttling_phrase(uint64_t reasons) {
+  if ((reasons & vendor::kTooHot) != 0) return "slowed down by heat";
+  return (reasons & vendor::kHardwareSlowdown) != 0 ? "slowed down by its power supply or heat" : "";
 }
 
 std::string hex(uint64_t value) { return fmt::format("{:#x}", value); }

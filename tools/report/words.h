@@ -20,9 +20,12 @@ std::string ranks_phrase(const std::vector<Item>& items) requires requires(Item 
 }
 { return ranks_phrase(ranks_of(items)); }
 inline std::string rank_phrase(int rank) { return ranks_phrase(std::vector{rank}); }
+std::string nodes_phrase(const Places& places);              // each once, with commas
 std::string counted(uint64_t count, std::string_view noun);  // "1 rank", "7 ranks"
 std::string size_phrase(uint64_t bytes);                     // "512 bytes", "1.5 GiB"
 std::string duration_phrase(Nanos duration);                 // "12 ms", "3 min"; a difference below 0 reads as 0
+std::string pace_phrase(const format::Pace& pace);           // "412 finished, at 266 ms each"
+std::string throttling_phrase(uint64_t reasons);             // empty for those of normal running
 std::string hex(uint64_t value);
 std::string joined(const std::vector<std::string>& parts);  // with semicolons
 inline std::string or_not_observed(std::string_view text) { return std::string(text.empty() ? "not observed" : text); }

@@ -8,6 +8,7 @@
 #include "analysis/fault/faults.h"
 #include "analysis/gpu_errors.h"
 #include "analysis/host_failures.h"
+#include "analysis/lateness.h"
 #include "analysis/nccl_cause.h"
 #include "analysis/overflow.h"
 #include "analysis/pairing.h"
@@ -234,6 +235,22 @@ struct UnexplainedWait : Finding {
   Standstill at{};
 };
 std::vector<UnexplainedWait> find_unexplained_waits(const Job& job);
+
+// Times are microseconds in a typical one of the newest steps.
+struct Straggler : Finding {
+  enum class Since { kExactly, kAbout, kOrEarlier, kTheStart };
+
+  const PeerSet* peers;
+  double late = 0;
+  double usual = 0;       // what its own work should take
+  double lost_share = 0;  // of the job's time
+  uint64_t first_step = 0;
+  Since since = Since::kExactly;
+  bool on_host = false;
+  format::HostGap gap{};  // on the host: the one that is longest beside its peers', or zeros
+  double usual_gap = 0;
+};
+std::vector<Straggler> find_stragglers(const Job& job);
 
 struct CleanRun : Finding {
   bool complete;              // every rank's file was read, and was whole

@@ -41,7 +41,7 @@ enum class Standing {
   kUndecided,    // its kind becomes `unknown`, and it blames nobody
   kSymptom,      // what a victim shows. As the verdict it becomes `unknown` too.
   kDefault,      // never listed among the findings
-  kAside,        // it stopped nothing, and may have spoilt the results: listed, and never the verdict
+  kAside,        // it stopped nothing, and may have cost time or spoilt results: listed, and never the verdict
   kRecovered,    // the job worked past it: listed, and never the verdict
   kDropped,
 };

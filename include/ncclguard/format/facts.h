@@ -39,6 +39,9 @@ inline constexpr std::string_view kUnwatchedCall = "unwatched.";
 
 inline constexpr std::string_view kSettingsRead = "settings";  // "1" once the environment has been read
 inline constexpr std::string_view kSetting = "env.";           // + an allow-listed name
+// + the name of one of ncclguard's own settings that differs from its default; and "1" once those are recorded.
+inline constexpr std::string_view kOwnSetting = "own.";
+inline constexpr std::string_view kOwnSettingsRead = "own.settings";
 
 // A list of NAME=ADDRESS, for interfaces that are up and running. A link-local IPv6 address is left empty.
 inline constexpr std::string_view kInterfaces = "host.interfaces";

@@ -49,6 +49,9 @@ enum class SectionKind : uint32_t {
   kOutOfMemory,    // ring of one OutOfMemory
   kFirstNan,       // ring of one FirstNan
   kGpuFaults,      // ring of GpuFault
+  kPace,           // one Pace
+  kSteps,          // table of Step
+  kHostGaps,       // table of HostGap
 };
 inline constexpr uint32_t kMaxSections = 31;
 constexpr uint64_t bit(SectionKind section) { return uint64_t{1} << static_cast<unsigned>(section); }

@@ -21,6 +21,7 @@ namespace ncclguard::format::state {
 inline constexpr std::string_view kLinePrefix = "ncclguard: ";
 inline constexpr std::string_view kOpening = "{\"state\":";
 inline constexpr size_t kLongestLine = 4000;  // prefix and newline included, so that one write to a pipe is atomic
+inline constexpr size_t kLongestFile = 9000;  // the record in a file also has what `ncclguard status` needs
 
 template <class Row, class... Fields>
 void numbers(Row& row, Fields&... fields) {
@@ -69,6 +70,7 @@ void columns(Row& row, Context& it) {
   row.uuid(it.uuid);
   row.text(it.name);
   row.text(it.pci);
+  numbers(row, it.clock_mhz, it.max_clock_mhz, it.throttling, it.temperature);
 }
 
 template <class Row>
@@ -179,6 +181,26 @@ void columns(Row& row, GpuFault& it) {
 }
 
 template <class Row>
+void columns(Row& row, Pace& it) {
+  numbers(row, it.steps, it.role, it.length);
+  row.time(it.ended);
+  for (uint32_t& link : it.links) row.number(link);
+}
+
+template <class Row>
+void columns(Row& row, Step& it) {
+  numbers(row, it.number, it.length, it.waited, it.idle, it.spare);
+  row.time(it.ended);
+}
+
+template <class Row>
+void columns(Row& row, HostGap& it) {
+  row.number(it.length);
+  row.site(it.after);
+  row.site(it.before);
+}
+
+template <class Row>
 void columns(Row& row, Fact& it) {
   row.time(it.time);
   row.text(it.key);
@@ -232,6 +254,9 @@ constexpr std::string_view key(SectionKind section) {
     case SectionKind::kCudaErrors: return "cuda_errors";
     case SectionKind::kOutOfMemory: return "out_of_memory";
     case SectionKind::kGpuFaults: return "gpu_faults";
+    case SectionKind::kPace: return "pace";
+    case SectionKind::kSteps: return "steps";
+    case SectionKind::kHostGaps: return "host_gaps";
     default: return "";
       // clang-format on
   }

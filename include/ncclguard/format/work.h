@@ -28,6 +28,11 @@ struct Context {
   // that, the stream's frontier was read after the fault; otherwise the fault may lie further on.
   Nanos blind;
   Nanos synchronized;  // the start of its newest synchronisation that succeeded: all earlier work has finished
+  // These four are read from NVML every few seconds while the job takes steps. All are 0 until then.
+  uint16_t clock_mhz;  // of the SMs
+  uint16_t max_clock_mhz;
+  uint16_t throttling;   // NVML's mask of reasons for lowered clocks
+  uint16_t temperature;  // degrees Celsius
 };
 
 enum class LaunchKind : uint8_t {
@@ -172,7 +177,7 @@ struct Thread {
   uint64_t collective;    // Collective::seq
 };
 
-static_assert(sizeof(Context) == 72 && sizeof(Launch) == 96 && sizeof(Stream) == 192 && sizeof(Memory) == 64);
+static_assert(sizeof(Context) == 80 && sizeof(Launch) == 96 && sizeof(Stream) == 192 && sizeof(Memory) == 64);
 static_assert(sizeof(Thread) == 32);
 
 }  // namespace ncclguard::format

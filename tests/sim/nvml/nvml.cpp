@@ -8,6 +8,7 @@
 //   ecc_uncorrected=N, ecc_corrected=N, nvlink_errors=N, pcie_replays=N
 //                         the counter rises by N after its first reading
 //   ecc_before=N, remap_failed=1, memory_free=BYTES, neighbour=BYTES, temperature=C, throttling=MASK, pcie_width=N
+//   clock=MHZ, max_clock=MHZ
 // Without NVMLSIM, events are not supported: the simulated driver's faults make none, and that must not read "no Xid".
 #include <unistd.h>
 
@@ -55,6 +56,7 @@ namespace {
 constexpr uint64_t kGibibyte = uint64_t{1} << 30;
 constexpr uint64_t kXidEvents = 8;
 constexpr unsigned kFullWidth = 16;
+constexpr unsigned kFullClock = 1980;
 
 struct State {
   std::mutex mutex;
@@ -167,6 +169,16 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t /*device*/, un
 nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t /*device*/, int /*sensor*/, unsigned* degrees) {
   constexpr unsigned kCool = 40;
   *degrees = static_cast<unsigned>(Call(__func__).number("temperature", kCool));
+  return kSuccess;
+}
+
+nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t /*device*/, int /*clock*/, unsigned* megahertz) {
+  *megahertz = static_cast<unsigned>(Call(__func__).number("clock", kFullClock));
+  return kSuccess;
+}
+
+nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t /*device*/, int /*clock*/, unsigned* megahertz) {
+  *megahertz = static_cast<unsigned>(Call(__func__).number("max_clock", kFullClock));
   return kSuccess;
 }
 

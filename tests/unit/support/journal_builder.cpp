@@ -23,7 +23,8 @@ std::string_view raw(const Record& record) {
 
 bool is_ring(SectionKind kind) {
   return kind == SectionKind::kFacts || kind == SectionKind::kThreadStacks || kind == SectionKind::kLaunches ||
-         kind == SectionKind::kMemory || kind == SectionKind::kCollectives || kind > SectionKind::kAnnotations;
+         kind == SectionKind::kMemory || kind == SectionKind::kCollectives ||
+         (kind > SectionKind::kAnnotations && kind < SectionKind::kPace);
 }
 
 }  // namespace

@@ -12,6 +12,7 @@ std::string with_stack(std::string_view title, const std::optional<SourceSite>& 
 
 // Each is empty where there is nothing to draw.
 std::string ranks_section(const Report& report);
+std::string lateness_section(const Report& report);
 std::string streams_section(const Report& report);
 
 }  // namespace ncclguard::report::html

@@ -75,13 +75,14 @@ std::string render_html(const Report& report) {
 <style>{style}</style></head><body>
 <section id="verdict" class="{kind}"><h1>{headline}</h1>
 {lines}</section>
-{ranks}{streams}{others}<section id="run"><h2>This run</h2>
+{lateness}{ranks}{streams}{others}<section id="run"><h2>This run</h2>
 {run}</section>
 </body></html>
 )",
                      fmt::arg("kind", name(verdict.kind)), fmt::arg("job", escape(report.attempt().job)),
                      fmt::arg("style", html::kStyle), fmt::arg("headline", escape(headline(verdict))),
                      fmt::arg("lines", evidence(verdict)), fmt::arg("ranks", html::ranks_section(report)),
+                     fmt::arg("lateness", html::lateness_section(report)),
                      fmt::arg("streams", html::streams_section(report)), fmt::arg("others", other_findings(report)),
                      fmt::arg("run", definitions(run_lines(report))));
 }

@@ -45,6 +45,10 @@ svg .axis { fill: var(--dim); }
 svg .unseen { outline: none; stroke: var(--dim); stroke-width: .5; }
 svg .ring { fill: none; stroke: var(--bad); stroke-width: 2; }
 svg line { stroke: var(--bad); stroke-dasharray: 4 3; }
+svg .grid { stroke: var(--rule); }
+svg polyline { fill: none; stroke: var(--dim); stroke-width: 1.2; opacity: .55; }
+svg polyline.slow { stroke: var(--bad); stroke-width: 2.5; opacity: 1; }
+svg text.slow { fill: var(--bad); font-weight: 700; }
 .launches td { padding: 1px 8px; overflow-wrap: anywhere; }
 .launches td:is(:first-child, :nth-child(2)) { white-space: nowrap; }
 )";

@@ -1,0 +1,172 @@
+// Finds a job's steps in the sequence of its collectives.
+//
+// Calls repeat at several periods: each layer, each micro-batch, each step, each line of the log. The *anchor* is the
+// call that marks a step: the one with the longest steady period among those of the weightiest sort. A step's number is
+// how often the anchor has been called, so ranks that make the same calls agree on it.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <unordered_map>
+#include <utility>
+
+#include "ncclguard/format/collectives.h"
+#include "ncclguard/format/steps.h"
+
+namespace ncclguard {
+
+class StepFinder {
+ public:
+  struct Boundary {
+    uint64_t step;
+    bool is_new_anchor;  // earlier steps were of another kind, and had other numbers
+  };
+
+  // What tells which ranks do like work; see format::Pace.
+  struct Pattern {
+    uint32_t role = 0;
+    std::array<uint32_t, 4> links{};
+    bool operator==(const Pattern&) const = default;
+  };
+
+  // Takes the calls in order. Returns the step that this one marks, if any.
+  std::optional<Boundary> add(const format::Collective& call) {
+    if (kinds_.size() > kMostKinds) forget_passing_kinds();
+    const Weight weight = weight_of(call);
+    for (size_t each = 0; each <= weight; ++each) ++calls_[each];
+    // Buckets of gradients differ only in size, but a layer's size may change with each batch. So a call is of two
+    // kinds.
+    const uint64_t any_size = mix(mix(call.site, static_cast<uint64_t>(call.operation)), weight);
+    std::optional<Boundary> boundary;
+    for (const uint64_t key : {any_size, mix(any_size, call.count)}) {
+      Kind& kind = kinds_[key];
+      const uint64_t previous = kind.last_call;
+      note(kind, call, weight, key == any_size);
+      const bool takes_over = &kind != anchor_ && displaces_anchor(kind, previous);
+      if (takes_over) anchor_ = &kind;
+      if (&kind == anchor_) boundary = {kind.count, takes_over};
+    }
+    if (boundary) end_pattern();
+    extend_pattern(call, weight);
+    return boundary;
+  }
+
+  // The newest that two steps in a row had.
+  const Pattern& pattern() const { return pattern_; }
+
+ private:
+  enum Weight : size_t { kTransfer, kScalars, kMove, kReduction, kWeights };
+
+  static constexpr size_t kMostKinds = 4096;
+  static constexpr uint64_t kLargeBytes = 64 << 10;
+  static constexpr format::Nanos kLongestStep =
+      120'000'000'000;  // a longer period is an evaluation's or a checkpoint's
+  static constexpr format::Nanos kLongestAbsence = 5 * kLongestStep;
+
+  struct Kind {
+    uint64_t count = 0;
+    Weight weight = kTransfer;
+    uint64_t bytes = 0;
+    uint64_t last_call = 0;          // among all calls
+    uint64_t place = 0;              // among those of its weight or more, in which periods are counted
+    std::array<uint64_t, 3> gaps{};  // the newest periods
+    uint64_t period = 0;             // 0 until it has been regular
+    bool is_regular = false;
+    format::Nanos first = 0;
+    std::array<format::Nanos, 3> times{};  // of its newest calls
+    format::Nanos covered = 0;             // by regular periods
+  };
+
+  static uint64_t mix(uint64_t hash, uint64_t value) {
+    hash = (hash * 0x9e37'79b9'7f4a'7c15 + value + 1) * 0xd6e8'feb8'6659'fd93;
+    return hash ^ (hash >> 32);
+  }
+
+  static Weight weight_of(const format::Collective& call) {
+    if (call.operation >= format::Operation::kSend) return kTransfer;
+    if (call.count <= format::kLargestScalars) return kScalars;
+    return call.reduction == format::kNoReduction ? kMove : kReduction;
+  }
+
+  void note(Kind& kind, const format::Collective& call, Weight weight, bool is_any_size) const {
+    if (kind.count++ == 0) kind.first = call.time;
+    kind.gaps = {calls_[weight] - kind.place, kind.gaps[0], kind.gaps[1]};
+    const auto [least, most] = std::ranges::minmax(kind.gaps);
+    // A size that comes at random would now and then pass for regular, if it had more leeway.
+    const bool is_regular = kind.count > kind.gaps.size() && most - least <= 2 + (is_any_size ? least / 8 : 0);
+    if (is_regular) {
+      kind.period = least;
+      kind.covered += call.time - std::min(call.time, kind.covered != 0 ? kind.times[0] : kind.times[2]);
+    }
+    kind.is_regular = is_regular;
+    kind.weight = weight;
+    kind.bytes = call.count * call.element_bytes;
+    kind.place = calls_[weight];
+    kind.last_call = calls_[kTransfer];
+    kind.times = {call.time, kind.times[0], kind.times[1]};
+  }
+
+  bool displaces_anchor(const Kind& kind, uint64_t previous_call) const {
+    if (!kind.is_regular) return false;
+    if (anchor_ == nullptr) return true;
+    const format::Nanos now = kind.times[0];
+    if (anchor_->last_call >= previous_call) return kind.covered >= (now - kind.first) / 2 && encloses_anchor(kind);
+    // The job has gone on to something else, such as an evaluation. That counts once it has lasted longer.
+    const bool is_overdue =
+        calls_[anchor_->weight] - anchor_->place > 3 * anchor_->period + 2 || calls_[anchor_->weight] == anchor_->place;
+    const format::Nanos absence = now - std::min(now, anchor_->times[0]);
+    return is_overdue && absence > 3 * (anchor_->times[0] - anchor_->times[1]) &&
+           (kind.covered > anchor_->covered || absence > kLongestAbsence);
+  }
+
+  bool encloses_anchor(const Kind& kind) const {
+    if (kind.weight != anchor_->weight) return kind.weight > anchor_->weight;
+    const bool may_be_metrics = kind.bytes < kLargeBytes && kind.bytes < anchor_->bytes;
+    return kind.period > anchor_->period + anchor_->period / 2 && !may_be_metrics &&
+           kind.times[0] - kind.times[1] < kLongestStep;
+  }
+
+  void forget_passing_kinds() {
+    std::erase_if(kinds_, [&](const auto& entry) { return entry.second.period == 0; });
+    if (kinds_.size() > kMostKinds / 2) std::erase_if(kinds_, [&](const auto& it) { return &it.second != anchor_; });
+  }
+
+  static void link(Pattern& pattern, uint32_t communicator) {
+    const auto slot = std::ranges::find_if(pattern.links, [&](uint32_t it) { return it == 0 || it == communicator; });
+    if (slot != pattern.links.end()) *slot = communicator;
+  }
+
+  // All of a pipeline's stages may share small collectives. Only replicas and shards of one stage share large
+  // reductions.
+  void extend_pattern(const format::Collective& call, Weight weight) {
+    has_transfers_ = has_transfers_ || weight == kTransfer;
+    link(plain_, call.communicator);
+    if (weight == kScalars) return;
+    if (weight == kReduction && call.count * call.element_bytes >= kLargeBytes) link(staged_, call.communicator);
+    const auto operation = static_cast<uint64_t>(call.operation);
+    staged_.role += static_cast<uint32_t>(mix(std::exchange(last_operation_, operation), operation));
+  }
+
+  void end_pattern() {
+    staged_.role |= 1;
+    const Pattern newest = has_transfers_ ? staged_ : plain_;
+    if (std::exchange(previous_, newest) == newest) pattern_ = newest;
+    staged_ = plain_ = {};
+    has_transfers_ = false;
+  }
+
+  std::unordered_map<uint64_t, Kind> kinds_;
+  const Kind* anchor_ = nullptr;
+  std::array<uint64_t, kWeights> calls_{};  // of each weight or more
+
+  Pattern pattern_;
+  Pattern previous_;
+  // Of the step under way: as it is without sends and receives, and with them.
+  Pattern plain_;
+  Pattern staged_;
+  bool has_transfers_ = false;
+  uint64_t last_operation_ = 0;
+};
+
+}  // namespace ncclguard

@@ -1,0 +1,106 @@
+#include "analysis/activity.h"
+
+#include "analysis/pause.h"
+#include "analysis/stalls.h"
+
+namespace ncclguard::diagnosis {
+namespace {
+
+using Ranks = std::shared_ptr<const std::vector<int>>;
+
+// Below this a process is simply running: its line and its waits change faster than anybody reads them.
+constexpr Nanos kShortestIdle = kSecond;
+constexpr Nanos kShortestOverdue = 3 * kSecond;
+// A record on a network folder is renewed every 30 s, and a client may cache the old file for a minute.
+constexpr Nanos kOldestRecord = 120 * kSecond;
+constexpr Nanos kFrozenAfter = 5 * kSecond;  // without a sign of life in a live journal
+
+Nanos age_of(const Process& process, WallTime now) {
+  return static_cast<Nanos>(std::max<WallTime>(now - process.wall(process.last_seen()), 0));
+}
+
+State state_of(const Job& job, const Activity& it, WallTime now) {
+  const Process& process = *it.process;
+  if (is_gone(end_of(process))) return State::kEnded;
+  if (!is_alive(process, now)) return State::kSilent;
+  if (process.live && it.age > kFrozenAfter) return State::kFrozen;
+  if (it.idle < kShortestIdle) return State::kRunning;
+  if (stuck_work(process) != nullptr) return State::kOnGpu;
+  return is_waiting(job, process) ? State::kWaiting : State::kOnHost;
+}
+
+// Those that wait outside NCCL do not say for whom. It is the ranks that do not wait, if those are no more than they.
+Ranks awaited_on_host(const std::vector<Activity>& all) {
+  std::vector<int> absent;
+  for (const Activity& it : all) {
+    if (it.state != State::kWaiting && it.rank != dossier::kNoRank && !exited_well(*it.process))
+      absent.push_back(it.rank);
+  }
+  if (std::ssize(absent) > ranges::count(all, State::kWaiting, &Activity::state)) absent.clear();
+  return std::make_shared<std::vector<int>>(std::move(absent));
+}
+
+void note_waits(const Job& job, std::vector<Activity>& all) {
+  std::map<const Wait*, Ranks> awaited_in;
+  for (Activity& it : all) {
+    if (it.state != State::kWaiting) continue;
+    const Wait* wait = job.waits().oldest(*it.process);
+    Ranks& ranks = awaited_in[wait];
+    if (ranks == nullptr && wait == nullptr) ranks = awaited_on_host(all);
+    if (ranks == nullptr) ranks = std::make_shared<std::vector<int>>(ranks_of(wait->absent));
+    it.waits_for = ranks;
+    if (wait != nullptr) it.call = wait->party(*it.process).call;
+  }
+  std::set<const Process*> awaited;
+  for (const auto& [wait, ranks] : awaited_in) {
+    for (const int rank : *ranks) awaited.insert(job.attempt.holder(rank));
+  }
+  for (Activity& it : all) it.is_awaited = awaited.contains(it.process);
+}
+
+}  // namespace
+
+std::string_view name(const Activity& activity) {
+  constexpr std::array kNames{"running", "waiting", "on_host", "on_gpu", "frozen", "not_observed"};
+  if (activity.state == State::kEnded)
+    return name(activity.process->dismissed ? End::kStopped : end_of(*activity.process));
+  return kNames.at(static_cast<size_t>(activity.state));
+}
+
+bool is_alive(const Process& process, WallTime now) {
+  if (process.live || is_gone(end_of(process))) return process.live;
+  return age_of(process, now) < kOldestRecord;
+}
+
+bool is_alive(const Attempt& attempt, WallTime now) {
+  return ranges::any_of(attempt.processes, [&](const Process* it) { return is_alive(*it, now); });
+}
+
+std::vector<Activity> find_activities(const Job& job, WallTime now) {
+  const Ranks nobody = std::make_shared<std::vector<int>>();
+  std::vector<Activity> all;
+  for (const Process* process : job.attempt.processes) {
+    Activity& it = all.emplace_back(Activity{process, job.attempt.rank_of(*process)});
+    it.idle = process->last_seen() - std::min(process->last_seen(), last_progress(*process));
+    it.age = is_gone(end_of(*process)) ? 0 : age_of(*process, now);
+    it.call = process->collectives.empty() ? nullptr : &process->collectives.back();
+    it.waits_for = nobody;
+    it.state = state_of(job, it, now);
+    if (it.state == State::kFrozen) it.idle += it.age;
+    it.is_overdue = it.is_alive() && it.idle >= std::max(kShortestOverdue, Nanos{process->pace.length} * 2000);
+  }
+  note_waits(job, all);
+  return all;
+}
+
+bool is_hung(const Job& job, const std::vector<Activity>& activities) {
+  bool has_waited = false;
+  for (const Activity& it : activities) {
+    if (!it.is_alive()) continue;
+    if (it.idle < stall_time(*it.process) / 10 * 9) return false;
+    has_waited = has_waited || (it.idle >= stall_time(*it.process) && stuck_time(job, *it.process) != 0);
+  }
+  return has_waited && !job.pause().is_rest;
+}
+
+}  // namespace ncclguard::diagnosis
