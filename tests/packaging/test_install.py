@@ -58,6 +58,10 @@ def test_a_missing_program_is_named(shell, prefix):
     assert "sim/demo: No such file" in shell("ncclguard demo --simulator", status=2, path=prefix / "bin")
 
 
+def test_the_alerts_and_the_dashboard_are_installed(shell, prefix):
+    shell(f"diff -r {ROOT}/examples/monitoring {prefix}/share/doc/ncclguard/examples/monitoring")
+
+
 def test_uninstall_takes_its_own_files_and_no_other(shell, prefix):
     (prefix / "lib/other.so").touch()
     shell(f"make uninstall PREFIX={prefix}", cwd=ROOT)

@@ -15,6 +15,7 @@ PKG_CONFIG_FILE := $(BUILDDIR)/lib/pkgconfig/ncclguard.pc
 LICENCES := $(BUILDDIR)/share/doc/ncclguard/licences.txt
 DOCUMENTS := $(addprefix $(BUILDDIR)/share/doc/ncclguard/,LICENSE THIRD-PARTY.md)
 API_HEADER := $(BUILDDIR)/include/ncclguard/ncclguard.h
+MONITORING := $(addprefix $(BUILDDIR)/share/doc/ncclguard/examples/monitoring/,alerts.yml dashboard.json)
 
 $(MAN_PAGE): VERB := man
 $(COMPLETION): VERB := completion
@@ -30,7 +31,7 @@ $(LICENCES): tools/packaging/licences THIRD-PARTY.md | $(REQUIREMENTS)
 	$(call step,GEN)
 	$< $(LICENCE_FLAGS) $(NVCC_HOME) $(LICENCE_ROOTS) >$@
 
-$(DOCUMENTS): $(BUILDDIR)/share/doc/ncclguard/%: %
+$(DOCUMENTS) $(MONITORING): $(BUILDDIR)/share/doc/ncclguard/%: %
 	$(call step,COPY)
 	install -m 644 $< $@
 $(API_HEADER): $(BUILDDIR)/%: %
@@ -40,7 +41,8 @@ $(API_HEADER): $(BUILDDIR)/%: %
 # The demo keeps its lines, which the report shows.
 STRIPPABLE = $(READER) $(SHIM) $(SIMULATOR_COPIES) $(UNWIND_COPIES)
 INSTALLED_PROGRAMS = $(STRIPPABLE) $(GPU_COMPANIONS) $(SIM_COMPANIONS)
-INSTALLED_DATA = $(DEMO_SOURCE) $(API_HEADER) $(PKG_CONFIG_FILE) $(MAN_PAGE) $(COMPLETION) $(LICENCES) $(DOCUMENTS)
+INSTALLED_DATA = $(DEMO_SOURCE) $(API_HEADER) $(PKG_CONFIG_FILE) $(MAN_PAGE) $(COMPLETION) $(LICENCES) $(DOCUMENTS) \
+  $(MONITORING)
 installed = $(patsubst $(BUILDDIR)/%,'$(DESTDIR)$(PREFIX)/%',$1)
 
 # `install` makes a new file, so a running job keeps the shim that it mapped.
