@@ -15,6 +15,7 @@ groups:
             or 1 * ncclguard_verdict{kind!~"none|terminated"}
           )
           and on (instance, job_name) time() - ncclguard_refresh_timestamp_seconds < 15 * 60
+          unless on (instance, job_name) time() - ncclguard_end_timestamp_seconds >= 15 * 60
 
       # It needs no `for`: a hang is confirmed only after NCCLGUARD_STALL seconds without progress.
       - alert: NcclguardJobHung
@@ -48,6 +49,7 @@ groups:
           max by (job_name, node) (
             ncclguard_verdict{action="drain"} == 1
             and on (instance, job_name) time() - ncclguard_refresh_timestamp_seconds < 60 * 60
+            unless on (instance, job_name) time() - ncclguard_end_timestamp_seconds >= 60 * 60
           )
         labels: {severity: critical}
         annotations:
@@ -70,9 +72,9 @@ groups:
         annotations:
           summary: Job {{ $labels.job_name }} loses {{ $value | humanizePercentage }} of its time to a slow rank
           description: >-
-            {{ range printf "max by (rank, node, on) (ncclguard:straggler_lost_ratio:running{job_name=%+q})"
+            {{ range printf "max by (rank, node, on, action) (ncclguard:straggler_lost_ratio:running{job_name=%+q})"
             $labels.job_name | query | sortByLabel "rank" }}{{ with .Labels -}}
-            Rank {{ .rank }} ({{ .node }}) is slow on the {{ .on }}. {{ end }}{{ end -}}
+            Rank {{ .rank }} ({{ .node }}) is slow on the {{ .on }}; action: {{ .action }}. {{ end }}{{ end -}}
             Run `ncclguard report` for more.
 
       # The job's newest file says that it runs, and is old. It ends after an hour, since a watcher that was killed

@@ -41,12 +41,12 @@ class StepFinder {
     std::optional<Boundary> boundary;
     for (const uint64_t key : {any_size, mix(any_size, call.count)}) {
       Kind& kind = kinds_[key];
-      const uint64_t previous = kind.last_call;
       note(kind, call, weight, key == any_size);
-      const bool takes_over = &kind != anchor_ && displaces_anchor(kind, previous);
+      const bool takes_over = &kind != anchor_ && displaces_anchor(kind);
       if (takes_over) anchor_ = &kind;
       if (&kind == anchor_) boundary = {kind.count, takes_over};
     }
+    last_of_weight_[weight] = calls_[kTransfer];
     if (boundary) end_pattern();
     extend_pattern(call, weight);
     return boundary;
@@ -56,9 +56,10 @@ class StepFinder {
   const Pattern& pattern() const { return pattern_; }
 
  private:
-  enum Weight : size_t { kTransfer, kScalars, kMove, kReduction, kWeights };
+  enum Weight : size_t { kTransfer, kSmall, kMove, kReduction, kWeights };
 
   static constexpr size_t kMostKinds = 4096;
+  static constexpr uint64_t kSmallBytes = 512;  // flags, counters and metrics take less
   static constexpr uint64_t kLargeBytes = 64 << 10;
   static constexpr format::Nanos kLongestStep =
       120'000'000'000;  // a longer period is an evaluation's or a checkpoint's
@@ -68,14 +69,15 @@ class StepFinder {
     uint64_t count = 0;
     Weight weight = kTransfer;
     uint64_t bytes = 0;
-    uint64_t last_call = 0;          // among all calls
-    uint64_t place = 0;              // among those of its weight or more, in which periods are counted
+    uint64_t place = 0;              // among the calls of its weight or more, in which periods are counted
     std::array<uint64_t, 3> gaps{};  // the newest periods
     uint64_t period = 0;             // 0 until it has been regular
     bool is_regular = false;
+    // Its newest calls: their places among all calls, and their times.
+    std::array<uint64_t, 3> calls{};
+    std::array<format::Nanos, 3> times{};
     format::Nanos first = 0;
-    std::array<format::Nanos, 3> times{};  // of its newest calls
-    format::Nanos covered = 0;             // by regular periods
+    format::Nanos covered = 0;  // by regular periods
   };
 
   static uint64_t mix(uint64_t hash, uint64_t value) {
@@ -85,7 +87,7 @@ class StepFinder {
 
   static Weight weight_of(const format::Collective& call) {
     if (call.operation >= format::Operation::kSend) return kTransfer;
-    if (call.count <= format::kLargestScalars) return kScalars;
+    if (call.count * call.element_bytes < kSmallBytes) return kSmall;
     return call.reduction == format::kNoReduction ? kMove : kReduction;
   }
 
@@ -103,28 +105,38 @@ class StepFinder {
     kind.weight = weight;
     kind.bytes = call.count * call.element_bytes;
     kind.place = calls_[weight];
-    kind.last_call = calls_[kTransfer];
+    kind.calls = {calls_[kTransfer], kind.calls[0], kind.calls[1]};
     kind.times = {call.time, kind.times[0], kind.times[1]};
   }
 
-  bool displaces_anchor(const Kind& kind, uint64_t previous_call) const {
+  bool displaces_anchor(const Kind& kind) const {
     if (!kind.is_regular) return false;
     if (anchor_ == nullptr) return true;
+    const Kind& anchor = *anchor_;
     const format::Nanos now = kind.times[0];
-    if (anchor_->last_call >= previous_call) return kind.covered >= (now - kind.first) / 2 && encloses_anchor(kind);
+    if (anchor.calls[0] >= kind.calls[1]) return kind.covered >= (now - kind.first) / 2 && outranks(kind, anchor);
     // The job has gone on to something else, such as an evaluation. That counts once it has lasted longer.
-    const bool is_overdue =
-        calls_[anchor_->weight] - anchor_->place > 3 * anchor_->period + 2 || calls_[anchor_->weight] == anchor_->place;
-    const format::Nanos absence = now - std::min(now, anchor_->times[0]);
-    return is_overdue && absence > 3 * (anchor_->times[0] - anchor_->times[1]) &&
-           (kind.covered > anchor_->covered || absence > kLongestAbsence);
+    const bool is_overdue = kind.calls[0] - anchor.calls[0] > 3 * (anchor.calls[0] - anchor.calls[1]);
+    return is_overdue && (kind.covered > anchor.covered || now > anchor.times[0] + kLongestAbsence);
   }
 
-  bool encloses_anchor(const Kind& kind) const {
-    if (kind.weight != anchor_->weight) return kind.weight > anchor_->weight;
-    const bool may_be_metrics = kind.bytes < kLargeBytes && kind.bytes < anchor_->bytes;
-    return kind.period > anchor_->period + anchor_->period / 2 && !may_be_metrics &&
-           kind.times[0] - kind.times[1] < kLongestStep;
+  // The anchor was called within the newest period of `kind`.
+  bool outranks(const Kind& kind, const Kind& anchor) const {
+    if (kind.times[0] - kind.times[1] > kLongestStep && kind.weight <= anchor.weight) return false;
+    if (kind.weight > anchor.weight) {
+      const uint64_t shortest = std::min(kind.calls[0] - kind.calls[1], kind.calls[1] - kind.calls[2]);
+      const uint64_t anchors = anchor.calls[0] - anchor.calls[1];
+      // Gradients may be reduced once in many rounds. What only moves data so seldom is a checkpoint.
+      return 2 * shortest > anchors &&
+             (kind.weight == kReduction || anchor.weight == kTransfer || shortest < 2 * anchors);
+    }
+    // Without replicas, only the loss or the gradients' norm sets a pipeline's step off from its micro-batches.
+    if (kind.weight == kSmall) {
+      return anchor.weight > kSmall && last_of_weight_[kTransfer] > kind.calls[1] &&
+             last_of_weight_[kSmall] < anchor.calls[1];
+    }
+    const bool may_be_metrics = kind.bytes < kLargeBytes && kind.bytes < anchor.bytes;
+    return kind.weight == anchor.weight && kind.period > anchor.period + anchor.period / 2 && !may_be_metrics;
   }
 
   void forget_passing_kinds() {
@@ -142,7 +154,7 @@ class StepFinder {
   void extend_pattern(const format::Collective& call, Weight weight) {
     has_transfers_ = has_transfers_ || weight == kTransfer;
     link(plain_, call.communicator);
-    if (weight == kScalars) return;
+    if (weight == kSmall) return;
     if (weight == kReduction && call.count * call.element_bytes >= kLargeBytes) link(staged_, call.communicator);
     const auto operation = static_cast<uint64_t>(call.operation);
     staged_.role += static_cast<uint32_t>(mix(std::exchange(last_operation_, operation), operation));
@@ -158,7 +170,8 @@ class StepFinder {
 
   std::unordered_map<uint64_t, Kind> kinds_;
   const Kind* anchor_ = nullptr;
-  std::array<uint64_t, kWeights> calls_{};  // of each weight or more
+  std::array<uint64_t, kWeights> calls_{};           // of each weight or more
+  std::array<uint64_t, kWeights> last_of_weight_{};  // places among all calls
 
   Pattern pattern_;
   Pattern previous_;

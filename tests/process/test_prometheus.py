@@ -181,7 +181,7 @@ UNKNOWN = {"kind": "unknown", "action": "investigate", "confidence": "unknown"}
 TERMINATED = {"kind": "terminated", "action": "retry", "confidence": "proved"}
 
 
-def exported(instance, *, ends=None, killed=None, hangs=None, verdict=NONE, slow=None):
+def exported(instance, *, ends=None, killed=None, hangs=None, verdict=NONE, slow=None, by_cron=False):
     """One node's file, minute by minute. The verdict comes with the hang or the end. `slow` is (ratio, from, until)."""
     never = MINUTES + 1
     ends, killed, hangs = (never if minute is None else minute for minute in (ends, killed, hangs))
@@ -191,13 +191,15 @@ def exported(instance, *, ends=None, killed=None, hangs=None, verdict=NONE, slow
         written = min(minute, ends, killed)
         shown = verdict if written >= min(hangs, ends) else NONE
         samples = [
-            ("refresh_timestamp_seconds", {}, 60 * written),
+            ("refresh_timestamp_seconds", {}, 60 * (minute if by_cron else written)),
             ("running", {}, int(written < ends)),
             ("hung", {}, int(hangs <= written < ends)),
             ("verdict", shown, int(shown != NONE)),
         ]
+        if written == ends:
+            samples.append(("end_timestamp_seconds", {}, 60 * ends))
         if slow_from <= written < slow_until:
-            samples.append(("straggler_lost_ratio", {"rank": "3", "node": "b", "on": "host"}, ratio))
+            samples.append(("straggler_lost_ratio", {"rank": "3", "node": "b", "on": "gpu", "action": "drain"}, ratio))
         now = {}
         for metric, own, value in samples:
             labels = {"job": "node", "instance": instance, "job_name": "train", **own}
@@ -234,6 +236,10 @@ STORIES = {
         [(HUNG, range(10, 30), STALLED + STATUS), (FAILED, range(30, 45), STALLED + REPORT)],
     ),
     "fails": (both(ends=10, verdict=FAULT), [(FAILED, range(10, 25), FAULTED + REPORT)]),
+    "fails, and its file is written again and again": (
+        exported("a", ends=10, verdict=FAULT, by_cron=True),
+        [(FAILED, range(10, 25), FAULTED + REPORT)],
+    ),
     "fails, and no cause is known": (
         both(ends=10, verdict=UNKNOWN),
         [(FAILED, range(10, 25), "unknown; action: investigate. " + REPORT)],
@@ -255,7 +261,7 @@ STORIES = {
     ),
     "slow until it ends": (
         both(slow=(0.12, 5, MINUTES), ends=30),
-        [(SLOW, range(15, 30), "Rank 3 (b) is slow on the host. " + REPORT)],
+        [(SLOW, range(15, 30), "Rank 3 (b) is slow on the gpu; action: drain. " + REPORT)],
     ),
     "slow for a short while": (both(slow=(0.12, 5, 14)), []),
     "a little slow": (both(slow=(0.03, 5, MINUTES)), []),

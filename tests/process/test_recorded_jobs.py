@@ -162,7 +162,7 @@ def test_the_rest_of_the_verdict(dossiers, job):
 def test_a_slow_host_shows_in_collectives_that_were_not_timed_on_the_gpu(dossiers):
     (found,) = read_report(dossiers / "straggler").json["findings"]
     assert (found["ranks"], found["straggler"]["on"]) == ([1], "host")
-    assert found["straggler"]["late_seconds"] == pytest.approx(0.03, abs=0.01)  # it slept 0.13 s, and the others 0.10
+    assert found["straggler"]["late_seconds"] == pytest.approx(0.03, rel=0.4)  # it slept 0.13 s, and the others 0.10
 
 
 def test_failed_asserts_of_two_programs_make_no_gpu_a_suspect(dossiers):
@@ -210,3 +210,35 @@ def test_it_opens_whole_in_every_view(dossiers, name, tmp_path):
 def test_its_bundle_gives_the_same_verdict(dossiers, name, tmp_path):
     output_of("bundle", "--output", tmp_path / "bundle.tar.gz", dossiers / name)
     assert whole_report(tmp_path / "bundle.tar.gz")["verdict"] == whole_report(dossiers / name)["verdict"]
+
+
+def listed(dossiers, *flags):
+    return json.loads(output_of("list", "--format", "json", dossiers, *flags))["runs"]
+
+
+def test_the_list_says_what_to_do_and_where(dossiers):
+    (run,) = listed(dossiers / "oom")
+    verdict = read_report(dossiers / "oom").verdict
+    assert (run["action"], run["node"], run["summary"]) == (
+        "fix_config",
+        verdict["where"][0]["node"],
+        verdict["summary"],
+    )
+
+
+@pytest.mark.parametrize(
+    "since", ["2026-12-29T20:11", "2026-12-29 20:11:00", "2026-12-29T20:11:00Z", " 2026-12-29T21:11+01:00\r"]
+)
+def test_the_list_begins_at_a_time(dossiers, since):
+    """The second attempt of the first job began before that, and was still alive."""
+    runs = listed(dossiers, "--since", since)
+    assert [(run["job"], run["attempt"]) for run in runs] == [("restart_stall", 2), ("oom_all", 1)]
+
+
+def test_the_list_begins_at_an_age(dossiers):
+    assert (listed(dossiers / "oom", "--since=90m"), len(listed(dossiers / "oom", "--since=2000 Weeks"))) == ([], 1)
+
+
+def test_status_opens_every_job(dossiers):
+    for name in NAMES:
+        assert output_of("status", dossiers / name).startswith("job ")

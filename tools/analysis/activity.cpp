@@ -40,22 +40,43 @@ Ranks awaited_on_host(const std::vector<Activity>& all) {
   return std::make_shared<std::vector<int>>(std::move(absent));
 }
 
+// A frozen rank's journal stands still wherever it was, which may be inside the call.
+Ranks awaited_in(const Wait& wait, const std::set<const Process*>& frozen) {
+  std::vector<Party> absent = wait.absent;
+  ranges::copy_if(wait.waiters, std::back_inserter(absent),
+                  [&](const Party& it) { return frozen.contains(it.process); });
+  return std::make_shared<std::vector<int>>(ranks_of(absent));
+}
+
 void note_waits(const Job& job, std::vector<Activity>& all) {
-  std::map<const Wait*, Ranks> awaited_in;
+  std::set<const Process*> frozen;
+  for (const Activity& it : all) {
+    if (it.state == State::kFrozen) frozen.insert(it.process);
+  }
+  std::map<const Wait*, Ranks> by_wait;
   for (Activity& it : all) {
     if (it.state != State::kWaiting) continue;
     const Wait* wait = job.waits().oldest(*it.process);
-    Ranks& ranks = awaited_in[wait];
-    if (ranks == nullptr && wait == nullptr) ranks = awaited_on_host(all);
-    if (ranks == nullptr) ranks = std::make_shared<std::vector<int>>(ranks_of(wait->absent));
+    Ranks& ranks = by_wait[wait];
+    if (ranks == nullptr) ranks = wait != nullptr ? awaited_in(*wait, frozen) : awaited_on_host(all);
     it.waits_for = ranks;
     if (wait != nullptr) it.call = wait->party(*it.process).call;
   }
   std::set<const Process*> awaited;
-  for (const auto& [wait, ranks] : awaited_in) {
+  for (const auto& [wait, ranks] : by_wait) {
     for (const int rank : *ranks) awaited.insert(job.attempt.holder(rank));
   }
   for (Activity& it : all) it.is_awaited = awaited.contains(it.process);
+}
+
+bool is_hung(const Job& job, const std::vector<Activity>& activities) {
+  bool has_waited = false;
+  for (const Activity& it : activities) {
+    if (!it.is_alive()) continue;
+    if (it.idle < stall_time(*it.process) / 10 * 9) return false;
+    has_waited = has_waited || (it.idle >= stall_time(*it.process) && stuck_time(job, *it.process) != 0);
+  }
+  return has_waited && !job.pause().is_rest;
 }
 
 }  // namespace
@@ -93,14 +114,18 @@ std::vector<Activity> find_activities(const Job& job, WallTime now) {
   return all;
 }
 
-bool is_hung(const Job& job, const std::vector<Activity>& activities) {
-  bool has_waited = false;
-  for (const Activity& it : activities) {
-    if (!it.is_alive()) continue;
-    if (it.idle < stall_time(*it.process) / 10 * 9) return false;
-    has_waited = has_waited || (it.idle >= stall_time(*it.process) && stuck_time(job, *it.process) != 0);
-  }
-  return has_waited && !job.pause().is_rest;
+Condition condition_of(const Job& job, const std::vector<Activity>& all) {
+  if (ranges::none_of(all, &Activity::is_alive))
+    return ranges::count(all, State::kSilent, &Activity::state) != 0 ? Condition::kNotObserved : Condition::kEnded;
+  if (is_hung(job, all)) return Condition::kHung;
+  if (ranges::any_of(all, [](const Activity& it) { return it.is_overdue && it.state == State::kWaiting; }))
+    return Condition::kWaiting;
+  const bool all_stand = ranges::all_of(all, [](const Activity& it) { return it.is_overdue || !it.is_alive(); });
+  return all_stand ? Condition::kIdle : Condition::kRunning;
+}
+
+std::string_view name(Condition condition) {
+  return std::array{"running", "waiting", "idle", "hung", "ended", "not_observed"}.at(static_cast<size_t>(condition));
 }
 
 }  // namespace ncclguard::diagnosis

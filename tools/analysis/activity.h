@@ -26,6 +26,8 @@ struct Activity {
   bool is_awaited = false;
   bool is_overdue = false;  // it has been idle for much longer than a step takes
 
+  // Others wait for it, and it waits for nobody.
+  bool holds_up_others() const { return is_awaited && state != State::kWaiting; }
   bool is_alive() const { return state != State::kEnded && state != State::kSilent; }
 };
 
@@ -39,8 +41,16 @@ bool is_alive(const Attempt& attempt, WallTime now);
 // In the order of the attempt's processes.
 std::vector<Activity> find_activities(const Job& job, WallTime now);
 
-// Whether a rank has waited for NCCLGUARD_STALL, no rank has made progress for as long, and the job is not known to
-// rest like this.
-bool is_hung(const Job& job, const std::vector<Activity>& activities);
+enum class Condition {
+  kRunning,
+  kWaiting,  // some rank has waited for much longer than a step takes
+  kIdle,     // no rank makes progress, and none is known to wait for another
+  // A rank has waited for NCCLGUARD_STALL, no rank has made progress for as long, and the job is not known to rest so.
+  kHung,
+  kEnded,
+  kNotObserved,  // its records are old, and show no end
+};
+Condition condition_of(const Job& job, const std::vector<Activity>& activities);
+std::string_view name(Condition condition);  // as the JSON spells it
 
 }  // namespace ncclguard::diagnosis

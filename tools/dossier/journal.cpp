@@ -49,10 +49,10 @@ void read_texts(TextReader& read, Process& process) {
   for (const auto& stream : process.streams) keep({stream.held.name});
 }
 
-std::vector<Fact> read_facts(const Sections& sections, TextReader& read) {
+std::vector<Fact> read_facts(const std::vector<format::Fact>& ring, TextReader& read) {
   std::map<format::Text, std::string> keys;
   std::map<std::string_view, std::pair<format::Fact, format::Fact>> first_and_newest;
-  for (const format::Fact& fact : sections.ring<format::Fact>()) {
+  for (const format::Fact& fact : ring) {
     const auto [key, added] = keys.try_emplace(fact.key);
     if (added) key->second = read(fact.key);
     if (!key->second.empty()) first_and_newest.try_emplace(key->second, fact, fact).first->second.second = fact;
@@ -112,7 +112,7 @@ History read_stack(Bytes& bytes, format::Site site, Process& excerpt) {
       }
     };
     for (uint32_t next = site & format::kSiteFrameMask; next != 0 && part.frames.size() < kDeepestStack;) {
-      format::Frame& frame = part.frames.emplace_back(sections.single<format::Frame>(next - 1));
+      format::Frame& frame = part.frames.emplace_back(sections.frame(next - 1));
       next = std::exchange(frame.caller, static_cast<uint32_t>(part.frames.size() + 1));
       keep({frame.file, frame.function});
     }
@@ -160,9 +160,10 @@ Process load_journal(const std::shared_ptr<Bytes>& bytes, std::string path, size
   read_steps(sections, process);
   if (sections.section(format::SectionKind::kCoverage).record_size <= offsetof(format::Coverage, overflowed))
     process.coverage.overflowed = infer_overflows(sections, process);
+  const std::vector<format::Fact> facts = sections.ring<format::Fact>();
   TextReader read(sections);
   read_texts(read, process);
-  process.facts = read_facts(sections, read);
+  process.facts = read_facts(facts, read);
   process.annotations = read_annotations(sections);
   process.read_history = [bytes] { return read_history(*bytes); };
   process.read_stack = [bytes](format::Site site, Process& excerpt) { return read_stack(*bytes, site, excerpt); };

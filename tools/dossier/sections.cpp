@@ -57,16 +57,37 @@ Sections::Sections(Bytes& bytes) : bytes_(bytes) {
   }
 }
 
+// Texts and frames are small, and those that belong together lie together.
+std::string_view Sections::read_near(Window& window, const format::Section& from, uint64_t start,
+                                     uint64_t count) const {
+  constexpr uint64_t kBlock = 2048;
+  if (start < window.start || start + count > window.start + window.bytes.size()) {
+    window.start = start / kBlock * kBlock;
+    const uint64_t used = std::min(from.claimed, from.capacity) * from.record_size;
+    const uint64_t end = std::max(start + count, std::min((start + count + kBlock) / kBlock * kBlock, used));
+    window.bytes.resize(end - window.start);
+    bytes_.read(from.offset + window.start, window.bytes.data(), window.bytes.size());
+  }
+  return std::string_view(window.bytes).substr(start - window.start, count);
+}
+
+format::Frame Sections::frame(uint64_t index) const {
+  const format::Section& frames = section(format::SectionKind::kFrames);
+  format::Frame frame{};
+  if (index < frames.capacity)
+    read_near(frames_, frames, index * frames.record_size, frames.record_size)
+        .copy(reinterpret_cast<char*>(&frame), sizeof frame);
+  return frame;
+}
+
 std::string Sections::text(format::Text reference) const {
   const format::Section& texts = section(format::SectionKind::kText);
   uint32_t length = 0;
   const uint64_t start = uint64_t{reference} + sizeof length;
   if (reference == 0 || start > texts.capacity) return {};
-  bytes_.read(texts.offset + reference, &length, sizeof length);
+  read_near(texts_, texts, reference, sizeof length).copy(reinterpret_cast<char*>(&length), sizeof length);
   if (length > texts.capacity - start) return {};
-  std::string text(std::min(length, kLongestText), '\0');
-  bytes_.read(texts.offset + start, text.data(), text.size());
-  return masked(text);
+  return masked(read_near(texts_, texts, start, std::min(length, kLongestText)));
 }
 
 std::string Sections::all_text() const {

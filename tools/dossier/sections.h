@@ -22,11 +22,11 @@ class Sections {
 
   const std::string& damage() const { return damage_; }
 
-  // The record of a section that has just one, or the one at that index; else zeros.
+  // The record of a section that has just one, or zeros.
   template <class Record>
-  Record single(uint64_t index = 0) const {
+  Record single() const {
     std::vector<Record> records;
-    append(records, index, index < section(Record::kSection).capacity ? 1 : 0);
+    append(records, 0, std::min<uint64_t>(section(Record::kSection).capacity, 1));
     return records.empty() ? Record{} : records.front();
   }
 
@@ -69,12 +69,23 @@ class Sections {
     return records;
   }
 
+  // These two read ahead. A live writer adds to both sections, so call them after reading the records that refer to
+  // them.
   std::string text(format::Text reference) const;
+  format::Frame frame(uint64_t index) const;  // zeros where there is none
+
   std::string all_text() const;
 
   const format::Section& section(format::SectionKind kind) const { return header_.sections[static_cast<size_t>(kind)]; }
 
  private:
+  // Some of a section's bytes.
+  struct Window {
+    uint64_t start = 0;
+    std::string bytes;
+  };
+  std::string_view read_near(Window& window, const format::Section& from, uint64_t start, uint64_t count) const;
+
   template <class Record>
   void append(std::vector<Record>& records, uint64_t first, uint64_t count) const {
     if (count == 0) return;
@@ -94,6 +105,8 @@ class Sections {
   Bytes& bytes_;
   format::Header header_{};
   std::string damage_;
+  mutable Window texts_;
+  mutable Window frames_;
 };
 
 // The text at `reference` within a text section, or empty.

@@ -13,6 +13,7 @@
 
 #include "dossier/folders.h"
 #include "dossier/logs.h"
+#include "dossier/parallel.h"
 #include "dossier/state_record.h"
 
 namespace ncclguard::dossier {
@@ -66,6 +67,7 @@ void Sources::add(const std::string& path) {
     add_stream(pieces_of(STDIN_FILENO), name);
   } else if (fs::is_directory(path, error)) {
     add_folder(path, 0);
+    add_lone_states();
   } else {
     add_file(path);
   }
@@ -110,7 +112,20 @@ void Sources::add_folder(const std::string& folder, int depth) {
   }
   if (item.state) add_local_journal(folder);
   if (item.journal) return items.push_back(std::move(item));
-  if (item.state) add_state_file(*item.state, item.state_path, 0);
+  if (item.state) lone_states_.push_back(std::move(item));
+}
+
+void Sources::add_lone_states() {
+  const std::vector<Item> files = std::exchange(lone_states_, {});
+  std::vector<Sources> parts(files.size());
+  for_each_file(files.size(),
+                [&](size_t index) { parts[index].add_state_file(*files[index].state, files[index].state_path, 0); });
+  for (Sources& part : parts) {
+    records_ += part.records_;
+    std::ranges::move(part.items, std::back_inserter(items));
+    std::ranges::move(part.gaps, std::back_inserter(gaps));
+    for (auto& [identity, record] : std::exchange(part.logged, {})) keep(std::move(record));
+  }
 }
 
 // The journal of a process whose dossier folder is on a network stays on its node, under the same two names.
@@ -209,11 +224,15 @@ void Sources::add_record(std::string_view text, const std::string& path) {
   Process process = load_state_record(text, path);
   if (recent_records_.size() == kMostRecentRecords) recent_records_.clear();
   recent_records_.insert(hash);
-  const auto [entry, added] = logged.try_emplace(identity(process));
+  keep({std::move(process), std::string(text)});
+}
+
+void Sources::keep(Logged record) {
+  const auto [entry, added] = logged.try_emplace(identity(record.process));
   Logged& known = entry->second;
-  if (process.last_seen() >= known.process.last_seen()) known.newest = text;
-  if (!added) return merge(known.process, std::move(process));
-  known.process = std::move(process);
+  if (record.process.last_seen() >= known.process.last_seen()) known.newest = std::move(record.newest);
+  if (!added) return merge(known.process, std::move(record.process));
+  known.process = std::move(record.process);
 }
 
 }  // namespace ncclguard::dossier

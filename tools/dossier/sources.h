@@ -39,14 +39,17 @@ class Sources {
  private:
   size_t finds() const { return items.size() + records_ + gaps.size(); }
   void add_folder(const std::string& folder, int depth);
+  void add_lone_states();
   void add_local_journal(const std::string& folder);
   void add_file(const std::string& path);
   void add_members(Unpacker& archive, const std::string& path, int depth);
   void add_state_file(Bytes& bytes, const std::string& path, int depth);
   void add_log(const Pieces& text, const std::string& path);
   void add_record(std::string_view text, const std::string& path);
+  void keep(Logged record);
 
   Spool spool_;
+  std::vector<Item> lone_states_;  // of the folders so far: those without a journal, still to be read
   size_t records_ = 0;
   std::unordered_set<size_t> recent_records_;  // hashes, so that a record that repeats is parsed once
   uint64_t searched_bytes_ = 0;                // of files whose names do not say that they are logs

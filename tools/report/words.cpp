@@ -121,6 +121,23 @@ std::string first_line(std::string_view text) {
   return std::string(text.substr(start, std::min(text.find('\n', start) - start, kLongest)));
 }
 
+std::string standstill_phrase(const std::vector<Activity>& all) {
+  std::vector<int> waiting;
+  std::vector<int> awaited;
+  Nanos longest_wait = 0;
+  Nanos idle = ~Nanos{0};
+  for (const Activity& it : all) {
+    if (it.holds_up_others()) awaited.push_back(it.rank);
+    if (it.is_alive()) idle = std::min(idle, it.idle);
+    if (it.state != State::kWaiting) continue;
+    waiting.push_back(it.rank);
+    longest_wait = std::max(longest_wait, it.idle);
+  }
+  if (waiting.empty()) return "no rank has made progress for " + duration_phrase(idle);
+  return fmt::format("{} {} waited {}{}", ranks_phrase(waiting), waiting.size() == 1 ? "has" : "have",
+                     duration_phrase(longest_wait), awaited.empty() ? "" : " for " + ranks_phrase(awaited));
+}
+
 std::string end_phrase(const Process& process) {
   const format::Process& self = process.self;
   const bool exiting = self.ending == format::Ending::kExiting;

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "analysis/job.h"
+#include "analysis/activity.h"
 #include "symbols/files.h"
 
 namespace ncclguard::report {
@@ -38,6 +38,9 @@ std::string site_line(const Job& job, const Process& process, format::Site site)
 std::string inside_line(const Job& job, const Process& process, format::Site site);
 std::string stack_lines(const std::optional<SourceSite>& site);  // a frame to a line, innermost first
 std::string first_line(std::string_view text);                   // cut if it is long
+
+// "ranks 0, 2 have waited 12 s for rank 1", or "no rank has made progress for 12 s".
+std::string standstill_phrase(const std::vector<Activity>& all);
 
 std::string end_phrase(const Process& process);                        // "exited with status 1"
 std::string nccl_result_name(int code);                                // "ncclInternalError"

@@ -1,6 +1,5 @@
 // A rank whose own work takes clearly longer than its peers', step after step.
 #include <cmath>
-#include <numeric>
 
 #include "ncclguard/vendor/nvml.h"
 #include "rules/rules.h"
@@ -58,26 +57,44 @@ Window newest_window(const Window& all) {
   return {};
 }
 
-// The mean and deviation of the relative lateness, with the extremes pulled in: a pause now and then moves neither.
+// Of the relative lateness, without the steps that stand out, as when the rank logs or collects garbage.
 struct Spread {
   double mean = 0;
   double deviation = 0;
+  double count = 0;
 };
 Spread spread_of(const Window& window) {
-  constexpr double kLossToClipping = 1.3;  // what the clipping takes off the standard error of a normal sample's mean
-  if (window.empty()) return {};
-  std::vector<double> values;
-  ranges::transform(window, std::back_inserter(values), &Sample::relative);
-  ranges::sort(values);
-  const size_t clipped = values.size() / 8;
-  const double low = values[clipped];
-  const double high = values[values.size() - 1 - clipped];
-  for (double& value : values) value = std::clamp(value, low, high);
-  const auto count = static_cast<double>(values.size());
-  const double mean = std::reduce(values.begin(), values.end()) / count;
+  constexpr double kOutlier = 5;  // median deviations; a normal sample has few beyond that
+  const double middle = median_of(window, &Sample::relative);
+  const auto distance = [&](const Sample& it) { return std::abs(it.relative() - middle); };
+  const double furthest = std::max(kOutlier * median_of(window, distance), kLeastLateness);
+  Spread spread;
   double squares = 0;
-  for (const double value : values) squares += (value - mean) * (value - mean);
-  return {mean, kLossToClipping * std::sqrt(squares / (count - 1))};
+  for (const Sample& it : window) {
+    if (distance(it) > furthest) continue;
+    spread.mean += it.relative();
+    squares += it.relative() * it.relative();
+    ++spread.count;
+  }
+  if (spread.count < 2) return {};
+  spread.mean /= spread.count;
+  spread.deviation = std::sqrt(std::max(0.0, squares - spread.count * spread.mean * spread.mean) / (spread.count - 1));
+  return spread;
+}
+
+// Among uneven batches, the steps in which a rank logs need not stand out. But they come at a fixed interval. This is
+// the least lateness that is left without every second step, or every third, and so on.
+double lateness_between_intervals(const Window& window) {
+  constexpr uint64_t kLongestInterval = 5;
+  double least = INFINITY;
+  for (uint64_t interval = 2; interval <= kLongestInterval; ++interval) {
+    for (uint64_t phase = 0; phase < interval; ++phase) {
+      Window rest = window;
+      std::erase_if(rest, [&](const Sample& it) { return it.step->number % interval == phase; });
+      least = std::min(least, spread_of(rest).mean);
+    }
+  }
+  return least;
 }
 
 // Where all stages have changed, the work has, and it need not have changed alike.
@@ -90,18 +107,25 @@ bool has_same_work_as_before(const PeerSet& set, const Window& window) {
 // A faster rank's GPU only seems to wait if its host could not have kept up a quicker pace.
 double delay_of(const Sample& sample) { return std::min(sample.late(), sample.usual.spare); }
 
-bool is_late(const Window& window, const Spread& spread, size_t ranks) {
-  if (window.empty()) return false;
-  // Each rank is tested anew at every step, for weeks, so chance must be ruled out by a wide margin.
+bool is_beyond_chance(const Window& window, const Spread& spread, size_t ranks) {
+  // Each rank is tested anew at every step, for weeks, so the margin is wide.
   const double margin = 4.5 + 0.25 * std::log2(static_cast<double>(ranks));
-  const double error = spread.deviation / std::sqrt(static_cast<double>(window.size()));
+  const double threshold = kHealthyLateness + margin * spread.deviation / std::sqrt(spread.count);
+  if (spread.mean < std::max(kLeastLateness, threshold)) return false;
   const auto late_steps = ranges::count_if(window, [](const Sample& it) { return it.relative() > kHealthyLateness; });
+  const double late_share = static_cast<double>(late_steps) / static_cast<double>(window.size());
+  const double between = lateness_between_intervals(window);
+  // Uneven batches have long tails, so they take more to convince.
+  const bool is_uneven = spread.deviation > kLeastLateness;
+  return between >= 0.6 * spread.mean &&
+         (is_uneven ? late_share >= 0.92 && between >= 1.2 * threshold : late_share >= 0.75);
+}
+
+bool delays_the_job(const Window& window) {
   const double usual = median_of(window, [](const Sample& it) { return it.usual.own; });
   const double length = median_of(window, [](const Sample& it) { return it.step->length; });
-  return spread.mean >= std::max(kLeastLateness, kHealthyLateness + margin * error) &&
-         4 * late_steps >= 3 * std::ssize(window) &&
-         median_of(window, delay_of) >=
-             std::max({kLeastMicros, kLeastShareOfStep * length, kLeastLateness * usual / 2});
+  return median_of(window, delay_of) >=
+         std::max({kLeastMicros, kLeastShareOfStep * length, kLeastLateness * usual / 2});
 }
 
 // The start of the newest stretch of steps that were, taken together, more late than not.
@@ -147,10 +171,11 @@ void find_in(const Job& job, const PeerSet& set, std::vector<Straggler>& all_fou
   std::vector<std::pair<Straggler, Window>> late;
   for (size_t index = 0; index < set.members.size(); ++index) {
     const Process& process = *set.members[index];
-    const Spread spread{spreads[index].mean, std::max(spreads[index].deviation, usual_deviation)};
+    const Spread spread{spreads[index].mean, std::max(spreads[index].deviation, usual_deviation), spreads[index].count};
     const Window all = spread.mean >= kLeastLateness ? samples_of(set, process) : Window();
     Window window = newest_window(all);
-    if (!is_late(window, spread, set.members.size()) || !has_same_work_as_before(set, window)) {
+    if (window.empty() || !is_beyond_chance(window, spread, set.members.size()) || !delays_the_job(window) ||
+        !has_same_work_as_before(set, window)) {
       others.push_back(&process);
       continue;
     }

@@ -1,8 +1,10 @@
 // Random choices that a seed repeats with any standard library.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <initializer_list>
+#include <numbers>
 #include <random>
 
 #include "dossier/process.h"
@@ -18,6 +20,12 @@ class Dice {
   uint64_t id() { return engine_() | 1; }
   int between(int least, int most) { return least + static_cast<int>(engine_() % (most - least + 1)); }
   bool one_in(int sides) { return between(1, sides) == 1; }
+  double uniform(double least, double most) {
+    return least + (most - least) * 0x1p-53 * static_cast<double>(engine_() >> 11);
+  }
+  double normal(double deviation) {
+    return deviation * std::sqrt(-2 * std::log(1 - uniform(0, 1))) * std::cos(uniform(0, 2 * std::numbers::pi));
+  }
   int64_t milliseconds(int least, int most) { return between(least, most) * kMillisecond; }
 
   template <class Choice>

@@ -4,7 +4,10 @@
 
 #include <array>
 #include <csignal>
+#include <filesystem>
+#include <fstream>
 
+#include "bench/scale/state_file.h"
 #include "ncclguard/vendor/cuda.h"
 #include "ncclguard/vendor/nccl.h"
 #include "support/journal_builder.h"
@@ -27,6 +30,17 @@ constexpr int32_t kFloat32 = 7;
 constexpr format::Nanos kLastCall = (kFinished + 1) * kSecond;
 constexpr format::Nanos kWait = 600 * kSecond;
 
+// As deep as a framework's.
+format::Site deep_site(testing::JournalBuilder& journal) {
+  constexpr int kLibraryFrames = 16;
+  format::Site site = journal.site("train.py", 88, "step", journal.site("train.py", 140, "<module>"));
+  for (int depth = 0; depth < kLibraryFrames; ++depth) {
+    site = journal.site(fmt::format("/venv/lib/python3.12/site-packages/torch/module{}.py", depth / 2), 100 + depth,
+                        fmt::format("function{}", depth), site);
+  }
+  return site;
+}
+
 class RankWriter {
  public:
   RankWriter(const LargeJob& job, int rank)
@@ -34,13 +48,17 @@ class RankWriter {
         failure_(job.failure),
         culprit_(rank == job.culprit()),
         faulted_(failure_ == Failure::kFaultOnAll || (failure_ == Failure::kFault && culprit_)),
-        site_(journal.site("train.py", 88, "step", journal.site("train.py", 140, "<module>"))) {
+        site_(deep_site(journal)) {
     const bool absent = culprit_ && failure_ != Failure::kMismatch && failure_ != Failure::kHang;
-    called_ = kFinished + (failure_ == Failure::kNone || absent || faulted_ ? 0 : 1);
+    called_ = kFinished + (failure_ <= Failure::kSlow || absent || faulted_ ? 0 : 1);
     const int node = rank / kRanksPerNode;
     const int place = rank % kRanksPerNode;
     journal.self.job = journal.text("scale");
     journal.self.node = journal.text(fmt::format("node-{}", node));
+    if (job.now != 0) {
+      journal.self.wall_offset_ns = job.now - static_cast<int64_t>(kLastCall + kWait);
+      journal.self.locked_file = 1;  // another machine's
+    }
     journal.self.wall_offset_ns += node % 7 * kSecond;
     format::Context& gpu = journal.add(format::Context{.id = 1, .device = place});
     std::memcpy(gpu.uuid, &journal.self.pid, sizeof journal.self.pid);
@@ -105,9 +123,28 @@ class RankWriter {
                                .moved = kLastCall});
   }
 
+  void add_steps() {
+    constexpr uint64_t kSteps = kFinished / kGroups;
+    constexpr format::Micros kLength = kGroups * kSecond / 1000;
+    for (const uint64_t stride : format::kStepStrides) {
+      for (uint64_t age = 0; age < std::min(format::kStepsPerStride, kSteps / stride); ++age) {
+        const uint64_t number = (kSteps / stride - age) * stride;
+        const auto jitter =
+            static_cast<format::Micros>((number * 7919 + uint64_t{journal.self.pid} * 104'729) % (kLength / 50));
+        const format::Micros waited = kLength / (failure_ == Failure::kSlow && culprit_ ? 10 : 4) + jitter;
+        journal.add(format::Step{number, number * kGroups * kSecond, kLength, waited, kLength / 100, kLength / 2});
+      }
+    }
+    journal.add(format::Pace{.steps = kSteps, .ended = kFinished * kSecond, .length = kLength, .links = {1, 2, 3}});
+  }
+
   void add_end() {
     journal.self.alive = kLastCall + kWait;
     if (failure_ == Failure::kNone) return end(format::Ending::kExited, 0, kLastCall);
+    if (failure_ == Failure::kSlow) {
+      journal.at<format::Stream>(0).moved = journal.self.alive;
+      return;
+    }
     if (faulted_) {
       format::Context& gpu = journal.at<format::Context>(0);
       gpu.error = vendor::kIllegalAddress;
@@ -201,8 +238,11 @@ void LargeJob::write(const std::string& folder, int rank, uint64_t collectives) 
   RankWriter writer(*this, rank);
   writer.add_facts();
   writer.add_work(collectives);
+  writer.add_steps();
   writer.add_end();
-  writer.journal.write(folder);
+  if (!on_network) return writer.journal.write(folder);
+  std::filesystem::create_directories(folder);
+  std::ofstream(folder + "/" + format::kStateFile) << state_file_of(writer.journal.load());
 }
 
 }  // namespace ncclguard::bench

@@ -11,6 +11,7 @@ inline constexpr uint64_t kCollectiveRing = 16384;
 
 enum class Failure {
   kNone,
+  kSlow,        // all still run, and the culprit's GPU is slow
   kStall,       // the culprit stopped calling, and the others still wait
   kTimeOut,     // the same, after their watchdogs have given up
   kMismatch,    // the culprit's last call has another size
@@ -24,6 +25,8 @@ enum class Failure {
 struct LargeJob {
   Failure failure = Failure::kNone;
   int ranks = 0;
+  int64_t now = 0;          // if set, the wall time of the ranks' last signs of life
+  bool on_network = false;  // only state records are there
 
   int culprit() const { return ranks * 2 / 3; }
   // Every ring has the shim's size and has wrapped. With fewer than kCollectiveRing `collectives`, the older records

@@ -1,4 +1,4 @@
-// Times `ncclguard report` on large jobs whose rings are full.
+// Times `ncclguard report` and `ncclguard status` on large jobs whose rings are full.
 //
 // Written whole, 16,384 journals take 90 GiB. So older records start as holes, and each journal in whose holes the
 // reader reads is then written whole. The run that counts has read no hole, so it saw what full files would show it.
@@ -32,8 +32,12 @@ constexpr rlim_t kMostMemory = rlim_t{4} << 30;      // spares the machine if th
 struct Case {
   std::string_view name;
   Failure failure;
-  std::string_view verdict;  // how the report begins; {} is the culprit
+  std::string_view verdict;  // how the report begins, or what the status says; {} is the culprit
+  std::string_view verb = "report";
+  bool on_network = false;
 };
+
+constexpr std::string_view kSlowStatus = "running\n  steps     100000 finished, at 3 s each\n  straggler rank {} is";
 
 constexpr std::array kCases{
     Case{"healthy", Failure::kNone, "no"},
@@ -45,6 +49,10 @@ constexpr std::array kCases{
     Case{"crash", Failure::kCrash, "host crash on rank {}"},
     Case{"crash-on-all", Failure::kCrashOnAll, "host crash"},
     Case{"hang", Failure::kHang, "unknown"},
+    Case{"straggler", Failure::kSlow, kSlowStatus, "status"},
+    Case{"waiting", Failure::kStall, "for rank {}, at train.py:88", "status"},
+    Case{"straggler-on-network", Failure::kSlow, kSlowStatus, "status", true},
+    Case{"waiting-on-network", Failure::kStall, "for rank {}, at train.py:88", "status", true},
 };
 
 struct Run {
@@ -55,7 +63,7 @@ struct Run {
   std::set<int> read_holes;  // the ranks in whose journals the reader read a hole, if that was watched
 };
 
-Run report(const char* reader, const std::string& folder, bool watch_holes) {
+Run read(const char* reader, std::string_view verb, const std::string& folder, bool watch_holes) {
   const std::string output = folder + "/.report";
   const std::string holes = folder + "/.holes";
   const std::string watcher = std::filesystem::read_symlink("/proc/self/exe").string() + "-holes.so";
@@ -67,7 +75,7 @@ Run report(const char* reader, const std::string& folder, bool watch_holes) {
     dup2(creat(output.c_str(), S_IRUSR | S_IWUSR), STDOUT_FILENO);
     dup2(creat(holes.c_str(), S_IRUSR | S_IWUSR), STDERR_FILENO);
     if (watch_holes) setenv("LD_PRELOAD", watcher.c_str(), 1);
-    execl(reader, reader, "report", folder.c_str(), nullptr);
+    execl(reader, reader, std::string(verb).c_str(), folder.c_str(), nullptr);
     _exit(EXIT_FAILURE);
   }
   rusage used{};
@@ -79,7 +87,7 @@ Run report(const char* reader, const std::string& folder, bool watch_holes) {
           .cpu_seconds = seconds(used.ru_utime) + seconds(used.ru_stime),
           .peak_mib = used.ru_maxrss / 1024};
   std::ifstream text(output);
-  std::getline(text, run.verdict);
+  std::getline(text, run.verdict, verb == "report" ? '\n' : '\0');
   std::ifstream paths(holes);
   for (std::string line; std::getline(paths, line);) {
     if (!line.ends_with("/journal")) {
@@ -93,19 +101,22 @@ Run report(const char* reader, const std::string& folder, bool watch_holes) {
 
 // Returns whether the verdict was right, and came from no hole.
 bool measure(const char* reader, const std::string& folder, const Case& test, int ranks) {
-  const LargeJob job{test.failure, ranks};
+  const bool is_live = test.verb == "status";
+  const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
+  const LargeJob job{test.failure, ranks, is_live ? now.count() : 0, test.on_network};
   const auto home = [&](int rank) { return fmt::format("{}/scale/{}", folder, rank); };
   const uint64_t written = std::min(kCollectiveRing, kWrittenCollectives / static_cast<uint64_t>(ranks));
   for (int rank = 0; rank < ranks; ++rank) job.write(home(rank), rank, written);
   size_t filled = 0;
-  Run run = report(reader, folder, true);
+  Run run = read(reader, test.verb, folder, true);
   while (!run.read_holes.empty() && (filled += run.read_holes.size()) <= kMostFilled) {
     for (const int rank : run.read_holes) job.write(home(rank), rank, kCollectiveRing);
-    run = report(reader, folder, true);
+    run = read(reader, test.verb, folder, true);
   }
-  const bool right =
-      run.read_holes.empty() && run.verdict.starts_with(fmt::format(fmt::runtime(test.verdict), job.culprit()));
-  if (right) run = report(reader, folder, false);
+  const size_t place = run.verdict.find(fmt::format(fmt::runtime(test.verdict), job.culprit()));
+  const bool right = run.read_holes.empty() && (is_live ? place != std::string::npos : place == 0);
+  sync();  // or the disk's work on the new files is timed too
+  if (right) run = read(reader, test.verb, folder, false);
   fmt::print("| {} | {} | {:.1f} s | {:.1f} s | {} MiB | {} | {} |\n", ranks, test.name, run.wall_seconds,
              run.cpu_seconds, run.peak_mib, filled, right ? "right" : "WRONG: " + run.verdict);
   std::fflush(stdout);
@@ -116,7 +127,7 @@ bool measure(const char* reader, const std::string& folder, const Case& test, in
 
 int main(int argc, char** argv) {
   if (argc < 5 || std::filesystem::exists(argv[2])) {
-    fmt::print(stderr, "usage: scale READER NEW_FOLDER all|CASE RANKS...\n");
+    fmt::print(stderr, "usage: scale READER NEW_FOLDER report|status|CASE RANKS...\n");
     return EXIT_FAILURE;
   }
   fmt::print("| Ranks | Case | Wall time | CPU time | Peak memory | Read whole | Verdict |\n");
@@ -127,7 +138,7 @@ int main(int argc, char** argv) {
   for (int index = 4; index < argc; ++index) {
     const int ranks = std::max(std::atoi(argv[index]) / kRanksPerNode, 1) * kRanksPerNode;
     for (const Case& test : kCases) {
-      if (chosen != "all" && chosen != test.name) continue;
+      if (chosen != test.verb && chosen != test.name) continue;
       ++measured;
       right += measure(argv[1], argv[2], test, ranks) ? 1 : 0;
       std::filesystem::remove_all(argv[2]);

@@ -1,4 +1,4 @@
-// The status in Prometheus's text format. A job of any size gives a few dozen series, and no label changes with time.
+// The status in Prometheus's text format. A job of any size gives a few dozen series, and no label holds a duration.
 #include <fmt/format.h>
 
 #include "report/printable.h"
@@ -64,6 +64,8 @@ void add_progress(const Status& status, Exposition& out) {
   out.gauge("record_age_seconds", "The age of the oldest record of a process that has not ended.")
       .set(seconds(status.age));
   out.gauge("refresh_timestamp_seconds", "When these metrics were written.").set(status.time / kSecond);
+  if (!status.is_alive())
+    out.gauge("end_timestamp_seconds", "The job's last sign of life.").set(attempt.last_seen / kSecond);
   if (status.pace.steps != 0) out.gauge("step", "The newest step that has finished.").set(status.pace.steps);
   if (status.pace.length != 0)
     out.gauge("step_duration_seconds", "How long a step takes.").set(status.pace.length / 1e6);
@@ -88,7 +90,8 @@ void add_findings(const Status& status, Exposition& out) {
     for (const Place& place : std::span(finding->where).first(std::min(finding->where.size(), kMostRanks))) {
       out.set(straggler.lost_share, {{"rank", std::to_string(place.rank)},
                                      {"node", std::string(place.process->node())},
-                                     {"on", straggler.on_host ? "host" : "gpu"}});
+                                     {"on", straggler.on_host ? "host" : "gpu"},
+                                     {"action", std::string(name(finding->action))}});
     }
   }
   const Description& verdict = status.report.verdict;

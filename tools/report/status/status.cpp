@@ -25,8 +25,7 @@ std::vector<LikeRanks> group(const std::vector<ProcessStatus>& processes) {
   std::map<Key, LikeRanks> by_key;
   for (const ProcessStatus& it : processes) {
     const bool stands = it.state != State::kRunning && it.is_alive();
-    const bool holds_up = it.is_awaited && it.state != State::kWaiting;
-    LikeRanks& like = by_key[{holds_up, name(it), stands ? std::string_view(it.at->line) : "",
+    LikeRanks& like = by_key[{it.holds_up_others(), name(it), stands ? std::string_view(it.at->line) : "",
                               is_few ? it.waits_for.get() : nullptr}];
     like.members.push_back(&it);
     like.ranks.push_back(it.rank);
@@ -35,20 +34,9 @@ std::vector<LikeRanks> group(const std::vector<ProcessStatus>& processes) {
   for (auto& [key, like] : by_key) groups.push_back(std::move(like));
   ranges::stable_sort(groups, {}, [](const LikeRanks& it) {
     const ProcessStatus& first = *it.members.front();
-    return std::tuple(!first.is_awaited || first.state == State::kWaiting, first.state == State::kRunning,
-                      static_cast<unsigned>(first.rank));
+    return std::tuple(!first.holds_up_others(), first.state == State::kRunning, static_cast<unsigned>(first.rank));
   });
   return groups;
-}
-
-Condition condition_of(const Job& job, const std::vector<Activity>& all) {
-  if (ranges::none_of(all, &Activity::is_alive))
-    return ranges::count(all, State::kSilent, &Activity::state) != 0 ? Condition::kNotObserved : Condition::kEnded;
-  if (is_hung(job, all)) return Condition::kHung;
-  if (ranges::any_of(all, [](const Activity& it) { return it.is_overdue && it.state == State::kWaiting; }))
-    return Condition::kWaiting;
-  const bool all_stand = ranges::all_of(all, [](const Activity& it) { return it.is_overdue || !it.is_alive(); });
-  return all_stand ? Condition::kIdle : Condition::kRunning;
 }
 
 void add_settings(const Process& process, std::map<std::string, std::set<std::string>>& chosen) {
@@ -59,10 +47,6 @@ void add_settings(const Process& process, std::map<std::string, std::set<std::st
 }
 
 }  // namespace
-
-std::string_view name(Condition condition) {
-  return std::array{"running", "waiting", "idle", "hung", "ended", "not_observed"}.at(static_cast<size_t>(condition));
-}
 
 Status::Status(const Report& its_report, WallTime its_time)
     : report(its_report), time(its_time), pace(pace_of(report.attempt())) {
@@ -80,7 +64,7 @@ Status::Status(const Report& its_report, WallTime its_time)
   groups = group(processes);
   for (const ProcessStatus& it : processes) {
     const bool is_held_up = condition == Condition::kWaiting || condition == Condition::kHung;
-    if (is_held_up && it.is_awaited && it.state != State::kWaiting) awaited.push_back(&it);
+    if (is_held_up && it.holds_up_others()) awaited.push_back(&it);
   }
   for (const Description& finding : report.findings) {
     if (finding.kind == Kind::kStraggler) stragglers.push_back(&finding);

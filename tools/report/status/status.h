@@ -23,16 +23,6 @@ struct LikeRanks {
   std::vector<int> ranks;
 };
 
-enum class Condition {
-  kRunning,
-  kWaiting,  // some rank has waited for much longer than a step takes
-  kIdle,     // no rank makes progress, and none is known to wait for another
-  kHung,     // see is_hung
-  kEnded,
-  kNotObserved,  // its records are old, and show no end
-};
-std::string_view name(Condition condition);  // as the JSON spells it
-
 struct Status {
   Status(const Report& its_report, WallTime its_time);
   Status(const Status&) = delete;

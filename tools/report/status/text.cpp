@@ -13,29 +13,12 @@ constexpr size_t kMostGroups = 6;
 constexpr size_t kMostStragglers = 2;
 constexpr size_t kLongestLine = 220;
 
-std::vector<int> ranks_in(const std::vector<const ProcessStatus*>& processes) {
-  std::vector<int> ranks;
-  for (const ProcessStatus* it : processes) ranks.push_back(it->rank);
-  return ranks;
-}
-
 std::string wait_phrase(const Status& status) {
-  std::vector<const ProcessStatus*> waiting;
-  Nanos longest = 0;
-  for (const ProcessStatus& it : status.processes) {
-    if (it.state != State::kWaiting) continue;
-    waiting.push_back(&it);
-    longest = std::max(longest, it.idle);
-  }
-  if (waiting.empty()) return "no progress for " + duration_phrase(status.idle);
-  std::string phrase = fmt::format("{} {} waited {}", ranks_phrase(ranks_in(waiting)),
-                                   waiting.size() == 1 ? "has" : "have", duration_phrase(longest));
-  if (status.awaited.empty()) return phrase;
-  const std::optional<SourceSite>& site = status.awaited.front()->at->site;
+  const std::string phrase = standstill_phrase({status.processes.begin(), status.processes.end()});
+  const std::optional<SourceSite> site = status.awaited.empty() ? std::nullopt : status.awaited.front()->at->site;
   const bool at_one_line =
       ranges::all_of(status.awaited, [&](auto* it) { return it->is_alive() && it->at->site == site; });
-  return phrase + " for " + ranks_phrase(ranks_in(status.awaited)) +
-         (site && at_one_line ? ", at " + brief(*site) : "");
+  return site && at_one_line ? phrase + ", at " + brief(*site) : phrase;
 }
 
 std::string condition_phrase(const Status& status) {
@@ -74,7 +57,7 @@ std::string state_phrase(const Job& job, const LikeRanks& group) {
   const std::string last = call.empty() ? "; no collective yet" : "; last called " + call;
   switch (first.state) {
     case State::kRunning:
-      return fmt::format("running{}; progress {} ago", last, idle);
+      return "running" + last;
     case State::kWaiting:
       if (!job.waits().is_waiting(process))
         return fmt::format("waiting {} on the host{}{}", idle, awaited_phrase(job, group), last);

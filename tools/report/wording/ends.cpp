@@ -121,6 +121,8 @@ void describe(const Job& job, const CleanRun& found, Description& out) {
                 : found.end == End::kRunning  ? "nothing found so far; the job is still running"
                 : found.end == End::kFinished ? finished
                                               : "nothing found up to the last records; the job's end was not observed";
+  if (const std::string wait = long_wait_phrase(job); !wait.empty())
+    out.summary = "nothing has failed yet, but " + wait;
   if (found.end == End::kNotObserved)
     out.next = "see the job's exit status, or report on its own folder, on its node, once it has ended";
   if (found.lost_records) out.next = "read the job's own output for errors";

@@ -3,6 +3,13 @@
 
 namespace ncclguard::report {
 
+std::string long_wait_phrase(const Job& job) {
+  if (!job.attempt.live || job.pause().is_rest) return {};
+  const std::vector<Activity> all = find_activities(job, job.attempt.last_seen);
+  const Condition condition = condition_of(job, all);
+  return condition != Condition::kRunning && condition < Condition::kEnded ? standstill_phrase(all) : "";
+}
+
 void note_pause(const Job& job, Description& out) {
   constexpr size_t kMostExamined = 8;
   constexpr size_t kMostPlaces = 3;

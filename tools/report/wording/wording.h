@@ -21,6 +21,8 @@ void name_collective(const Collective& call, Description& out);
 void note_site(const Job& job, const Process& process, std::string_view label, format::Site site, Description& out);
 // Adds the lines "idle" and "stood at", for a job that is live or was cancelled.
 void note_pause(const Job& job, Description& out);
+// For a live job that has stood still for much longer than a step takes, who waits for whom; else empty.
+std::string long_wait_phrase(const Job& job);
 // Adds the line "raised" for the exception that reported the failure, or "then" where there was none.
 void note_exception(const Job& job, const HostFailure& failure, Description& out);
 // Adds the line "exception" for one that the process printed or is handling.
