@@ -61,7 +61,8 @@ void Screen::redraw(const std::string& text) {
   for (const std::string_view line : diagnosis::split(text, '\n')) {
     rows += has_size ? line.size() / size.ws_col + 1 : 0;
     if (has_size && rows >= size.ws_row && frame.ends_with('\n')) break;
-    if (!line.empty()) frame += fmt::format("{}\033[K\n", line);
+    // After a full row the cursor rests on the last letter, which erasing would take too.
+    frame += fmt::format("{}{}\n", line, has_size && line.size() % size.ws_col == 0 ? "" : "\033[K");
   }
   print(frame + "\033[J");
 }

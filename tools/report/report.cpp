@@ -182,8 +182,8 @@ Lines run_lines(const Report& report) {
   Lines lines{{"run", fmt::format("job {}{}, started {}, {} {}", attempt.job, number, dossier::rfc3339(attempt.started),
                                   attempt.live ? "running for" : "recorded for",
                                   duration_phrase(attempt.last_seen - attempt.started))}};
-  if (const format::Pace pace = pace_of(attempt); pace.steps != 0) lines.push_back({"steps", pace_phrase(pace)});
   if (attempt.simulated) lines.push_back({"", "simulated: this ran on the test simulator, not on a GPU"});
+  if (const format::Pace pace = pace_of(attempt); pace.steps != 0) lines.push_back({"steps", pace_phrase(pace)});
   add_helpers(report, lines);
   add_coverage(attempt, lines);
   add_gaps(report.dossier.gaps, lines);

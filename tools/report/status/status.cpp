@@ -19,14 +19,14 @@ const PresentLine& present_line(const Job& job, const Process& process, std::map
 }
 
 std::vector<LikeRanks> group(const std::vector<ProcessStatus>& processes) {
-  using Key = std::tuple<bool, std::string_view, std::string_view, const std::vector<int>*>;
+  using Key = std::tuple<bool, std::string_view, std::string, const std::vector<int>*>;
   // Ranks that wait in different communicators for a few ranks each would make as many groups.
   const bool is_few = processes.size() <= kMaxSuspects;
   std::map<Key, LikeRanks> by_key;
   for (const ProcessStatus& it : processes) {
     const bool stands = it.state != State::kRunning && it.is_alive();
-    LikeRanks& like = by_key[{it.holds_up_others(), name(it), stands ? std::string_view(it.at->line) : "",
-                              is_few ? it.waits_for.get() : nullptr}];
+    const std::string detail = stands ? it.at->line : it.state == State::kEnded ? end_phrase(*it.process) : "";
+    LikeRanks& like = by_key[{it.holds_up_others(), name(it), detail, is_few ? it.waits_for.get() : nullptr}];
     like.members.push_back(&it);
     like.ranks.push_back(it.rank);
   }

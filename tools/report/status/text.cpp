@@ -28,8 +28,7 @@ std::string condition_phrase(const Status& status) {
     case Condition::kHung:
       return "hung; " + wait_phrase(status);
     case Condition::kEnded:
-      return fmt::format("ended {} ago",
-                         duration_phrase(static_cast<Nanos>(status.time - status.report.attempt().last_seen)));
+      return "ended at " + dossier::rfc3339(status.report.attempt().last_seen);
     case Condition::kNotObserved:
       return "no recent record; it may have been killed, or these are copies";
     default:
