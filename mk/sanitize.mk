@@ -11,8 +11,8 @@ $(OBJ)/tests/programs/%.o: SANITIZE_FLAGS =
 READER_FOLDERS := $(filter-out tools/bench,$(wildcard tools/*)) tests/unit/tools tests/unit/support tests/views
 READER_SIDE := $(foreach folder,$(READER_FOLDERS),$(OBJ)/$(folder)/%.o)
 ifeq ($(SANITIZE),thread)
-# The reader has one thread, which tests/abi checks.
-$(READER_SIDE): SANITIZE_FLAGS =
+# Only the reader's loading of files runs on several threads.
+$(filter-out $(OBJ)/tools/dossier/%,$(READER_SIDE)): SANITIZE_FLAGS =
 # GCC warns that ThreadSanitizer ignores fences. The journal's fences order only accesses that safe::racy hides.
 SANITIZE_FLAGS += -Wno-tsan
 else

@@ -68,6 +68,9 @@ class StepFinder {
   struct Kind {
     uint64_t count = 0;
     Weight weight = kTransfer;
+    format::Operation operation{};
+    format::Site site = 0;
+    uint32_t communicator = 0;
     uint64_t bytes = 0;
     uint64_t place = 0;              // among the calls of its weight or more, in which periods are counted
     std::array<uint64_t, 3> gaps{};  // the newest periods
@@ -103,6 +106,9 @@ class StepFinder {
     }
     kind.is_regular = is_regular;
     kind.weight = weight;
+    kind.operation = call.operation;
+    kind.site = call.site;
+    kind.communicator = call.communicator;
     kind.bytes = call.count * call.element_bytes;
     kind.place = calls_[weight];
     kind.calls = {calls_[kTransfer], kind.calls[0], kind.calls[1]};
@@ -135,7 +141,10 @@ class StepFinder {
       return anchor.weight > kSmall && last_of_weight_[kTransfer] > kind.calls[1] &&
              last_of_weight_[kSmall] < anchor.calls[1];
     }
-    const bool may_be_metrics = kind.bytes < kLargeBytes && kind.bytes < anchor.bytes;
+    // The gradients' last bucket comes from the same line as the others, and a step's one reduction uses other ranks.
+    const bool is_aside = kind.operation == format::Operation::kAllReduce && kind.site != anchor.site &&
+                          kind.communicator == anchor.communicator;
+    const bool may_be_metrics = kind.bytes < anchor.bytes && (kind.bytes < kLargeBytes || is_aside);
     return kind.weight == anchor.weight && kind.period > anchor.period + anchor.period / 2 && !may_be_metrics;
   }
 
@@ -156,8 +165,7 @@ class StepFinder {
     link(plain_, call.communicator);
     if (weight == kSmall) return;
     if (weight == kReduction && call.count * call.element_bytes >= kLargeBytes) link(staged_, call.communicator);
-    const auto operation = static_cast<uint64_t>(call.operation);
-    staged_.role += static_cast<uint32_t>(mix(std::exchange(last_operation_, operation), operation));
+    staged_.role = static_cast<uint32_t>(mix(staged_.role, static_cast<uint64_t>(call.operation)));
   }
 
   void end_pattern() {
@@ -179,7 +187,6 @@ class StepFinder {
   Pattern plain_;
   Pattern staged_;
   bool has_transfers_ = false;
-  uint64_t last_operation_ = 0;
 };
 
 }  // namespace ncclguard

@@ -150,8 +150,8 @@ std::optional<format::Nanos> duration_of(const Expected& expected) {
 void count_wait(const Expected& expected, const format::Collective& record, format::Nanos now) {
   const Member& member = expected.guarded->member;
   const std::optional<format::Nanos> duration = duration_of(expected);
-  if (member.captured && (!duration || member.on_side_branch)) return progress::count_unmeasured_wait();
-  progress::count_wait(duration.value_or(now - std::min(now, record.time)));
+  if (!member.captured) return progress::count_wait(duration.value_or(now - std::min(now, record.time)));
+  duration && !member.on_side_branch ? progress::count_wait_in_graph(*duration) : progress::count_unmeasured_wait();
 }
 
 // Where the heap runs out, the operation stays in its queue for a later look.

@@ -157,6 +157,7 @@ void Submission::tag(uint64_t ordinal) {
   tag.ordinal = ordinal;
   tag.launch = ordinal == launch_.ordinal ? launch_.seq : 0;
   tag.is_own_work = is_own_work(launch_);
+  tag.follows_a_wait = safe::load(stream.record->tagged) + 1 != ordinal;
   if (tag.launch != 0) add_flag(format::kTagged);
   if (pending == 0) safe::store(stream.record->moved, launch_.time);
   safe::store(stream.record->tagged, ordinal);

@@ -19,7 +19,8 @@ class TagPool {
     uint64_t ordinal = 0;
     uint64_t launch = 0;  // Launch::seq
     std::atomic<Index> next_free{kNone};
-    bool is_own_work = false;  // it follows a kernel or graph of the job's, and no collective
+    bool is_own_work = false;     // it follows a kernel or graph of the job's, and no collective
+    bool follows_a_wait = false;  // so its work may not have begun when the tag before it has finished
   };
 
   // Makes an event in `context` while the pool is below its bound. kNone when there is none to be had.

@@ -24,7 +24,7 @@ constexpr uint64_t kMostWithoutSite = 4;  // launches in a row, such as waits fo
 
 std::atomic<Nanos> g_waited{0};
 std::atomic<uint64_t> g_unmeasured{0};
-// When the job's own work was last seen to finish, plus the waits that have been counted since.
+// When the job's own work was last seen to run, plus the waits that have been counted since.
 std::atomic<Nanos> g_accounted_until{0};
 
 struct Sampler {
@@ -61,6 +61,24 @@ bool host_is_blocked(Nanos now) {
          std::ranges::any_of(all_streams(), is_held_up);
 }
 
+// Only where nothing can be holding that work back.
+bool runs_own_work() {
+  size_t ordered = 0;  // busy streams that wait for the default one, or are it
+  bool runs_in_order = false;
+  for (const Stream* stream : all_streams()) {
+    const uint32_t first = stream->popped.load(std::memory_order_relaxed);
+    Context* context = stream->context;
+    if (first == stream->pushed.load(std::memory_order_acquire) || context == nullptr || context->abandoned) continue;
+    const TagPool::Tag& tag = context->tags[stream->pending[first % Stream::kMaxPending]];
+    const bool runs = tag.is_own_work && !tag.follows_a_wait && !context->single_connection();
+    const bool is_ordered = (safe::load(stream->record->flags) & format::kNonBlockingStream) == 0;
+    if (runs && !is_ordered) return true;
+    ordered += is_ordered ? 1 : 0;
+    runs_in_order = runs_in_order || runs;
+  }
+  return runs_in_order && ordered == 1;
+}
+
 void end_spell(Sampler& sampler, Nanos now) {
   const Nanos length = now - std::exchange(sampler.idle_since, 0);
   if (length < kShortestSpell || sampler.spells.size() == kMostSpells) return;
@@ -78,6 +96,8 @@ void count_wait(Nanos duration) {
   g_waited += wait;
 }
 
+void count_wait_in_graph(Nanos duration) { g_waited += duration; }
+
 void count_unmeasured_wait() { ++g_unmeasured; }
 
 void sample_time(bool has_pending_work, bool ran_own_work) {
@@ -86,7 +106,7 @@ void sample_time(bool has_pending_work, bool ran_own_work) {
   const Nanos passed = now - std::exchange(sampler.sampled, now);
   if (std::exchange(sampler.was_idle, !has_pending_work)) sampler.totals.idle += passed;
   if (std::exchange(sampler.was_blocked, host_is_blocked(now))) sampler.totals.blocked += passed;
-  if (ran_own_work) g_accounted_until = now;
+  if (ran_own_work || runs_own_work()) g_accounted_until = now;
 
   const uint64_t newest = safe::load(journal::section<Launch>().claimed);
   if (sampler.idle_since != 0 && newest != sampler.last_launch) end_spell(sampler, now);

@@ -15,9 +15,10 @@ struct TimeSpent {
   uint64_t unmeasured = 0;    // counts the collectives whose wait is not known
 };
 
-// For a collective that is seen to have finished, and lasted that long. The time before the GPU last finished a kernel
-// of the job's is not counted: the collective was hidden behind that work. Any thread may call these two.
+// For a collective that is seen to have finished, and lasted that long. Any thread may call these three.
+// The time before the GPU last ran a kernel of the job's is not counted: the collective was hidden behind that work.
 void count_wait(format::Nanos duration);
+void count_wait_in_graph(format::Nanos duration);  // all of it, since the graph itself is the job's work
 void count_unmeasured_wait();
 
 // The rest is the poller's own.

@@ -50,10 +50,3 @@ def test_imports_only_from_glibc():
 def test_asks_for_no_executable_stack():
     (stack,) = [line for line in output("readelf", "--segments", "--wide", SHIM).splitlines() if "GNU_STACK" in line]
     assert stack.split()[-2] == "RW"
-
-
-def test_the_reader_starts_no_thread():
-    """That is why SANITIZE=thread leaves it uninstrumented."""
-    imports = symbols("--undefined-only", READER)
-    assert any(name.startswith("waitpid") for name in imports)
-    assert [name for name in imports if name.startswith("pthread_create") or "_M_start_thread" in name] == []

@@ -38,8 +38,11 @@ def expect_mentions(report: Report, *patterns: str | Line) -> None:
         assert re.search(pattern if isinstance(pattern, str) else rf"{re.escape(str(pattern))}\b", text)
 
 
-def expect_nothing_found(job: Job) -> Report:
+def expect_nothing_found(job: Job, *, even: bool = True) -> Report:
+    """Its ranks are `even` unless the test has slowed one down. The simulator's share their cores, and so never are."""
     report = job.report()
+    if even and not job.backend.simulated:
+        assert "straggler" not in [finding["kind"] for finding in report.json["findings"]]
     assert (report.kind, report.ranks, report.exit_code) == ("none", [], 0)
     assert report.json["coverage"]["ranks_seen"] == len(job.ranks)
     return report
@@ -67,11 +70,11 @@ def expect_silence(job: Job) -> None:
     assert not _OWN_LINE.search(job.stderr + job.stdout)
 
 
-def expect_healthy(job: Job) -> Report:
+def expect_healthy(job: Job, *, even: bool = True) -> Report:
     """For a job that has ended."""
     assert set(job.statuses) == {0}
     expect_silence(job)
-    return expect_nothing_found(job)
+    return expect_nothing_found(job, even=even)
 
 
 def expect_healthy_then_fault(job: Job, collectives: int) -> Report:

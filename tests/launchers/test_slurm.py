@@ -29,6 +29,7 @@ MessageTimeout=60
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 EpilogSlurmctld={folder}/epilog
+RequeueExit=83,84
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 GresTypes=gpu
@@ -136,6 +137,13 @@ def test_the_example_script_where_srun_starts_torchrun(slurm):
     assert expect_verdict(log, rank=2) == job
     assert "\ndevice fault on rank 2 " in log.read_text()
     assert "JobState=FAILED" in slurm.ask("scontrol", "show", "job", job)
+
+
+def test_the_status_for_a_drain_requeues_the_job(slurm):
+    guarded = f"ncclguard run --report --exit-by-action -- srun --kill-on-bad-exit python3 {TRAIN} SLURM_PROCID 3 -1"
+    job, log = slurm.batch("--ntasks=3", f"--wrap={guarded}", CUDASIM_INJECT="kernel=indexSelect,nth=2,code=214")
+    wait_until(lambda: "Restarts=1" in slurm.ask("scontrol", "show", "job", job), "the requeue", 240, interval=0.2)
+    assert "\nhardware on rank" in log.read_text()
 
 
 def test_the_example_epilog_drains_for_broken_hardware_alone(slurm):

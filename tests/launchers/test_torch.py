@@ -2,7 +2,8 @@
 
 import pytest
 
-from harness import marked
+from harness import marked, reader
+from harness.dossier import script
 from harness.expect import expect_fault
 from launchers.support import ENV, JOBS, MARKS, PYTHON, TRAIN, attempts, expect_verdict, log_of, need
 
@@ -23,8 +24,12 @@ def root_cause(job):
 
 def test_a_restart(torchrun):
     flags = ["--standalone", "--nproc-per-node=3", "--max-restarts=1", "--tee=3", "--log-dir=logs"]
-    job = torchrun(*flags, TRAIN, "RANK", 3, 2, 1).wait()
-    label = expect_verdict(job.dossiers, rank=1, attempt=2)
+    job = torchrun(*flags, TRAIN, "RANK", 3, 2, 1)
+    job.dossiers.mkdir(exist_ok=True)
+    hook = script(job.folder / "hook", "jq -c '[.run.attempt, .verdict.ranks]'")
+    watch = reader("watch", job.dossiers, "--interval=0.2", "--on-verdict", hook)
+    assert (watch.returncode, watch.stderr.split()) == (1, ["[1,[2]]", "[2,[1]]"])
+    label = expect_verdict(job.wait().dossiers, rank=1, attempt=2)
     assert attempts(job.dossiers) == [(label, 1, FAULT, [2], 3), (label, 2, FAULT, [1], 3)]
     (logs,) = job.folder.glob(f"logs/{label}_*")  # torchrun names that after its run id
     assert "[default1]:ncclguard: {" in job.stderr

@@ -38,13 +38,15 @@ def test_the_commands_of_the_readme(shell, environment, backend, tmp_path, expec
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     simulated = {name: backend.environment()[name] for name in ("CUDASIM_LIB", "LD_LIBRARY_PATH", "PYTHONPATH")}
     simulated["CUDASIM_DEVICES"] = 8
-    failing, install, run, demo, report, make_demo, *make_tests, preload = readme_commands()
+    failing, install, run, demo, report, make_demo, *make_tests, preload, status, watch = readme_commands()
 
     shell(install, cwd=ROOT, path=environment, env=OFFLINE)
     assert shell("ncclguard path", path=environment) == f"{environment.parent}/lib/libncclguard.so\n"
     for healthy in (run, preload):
         assert "ncclguard" not in shell(healthy, path=environment, env=simulated)
         assert "8 of 8 ranks" in shell(report, path=environment)
+        assert ": ended at " in shell(status, path=environment)
+        assert ": ended at " in shell(f"{watch} state", path=environment)
         shutil.rmtree(tmp_path / "state")
     assert "device fault on rank 1 (proved)" in shell(failing, status=1, path=environment, env=simulated)
     expect_demo(shell(demo, path=environment))

@@ -14,7 +14,7 @@ import jsonschema
 import pytest
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
-from harness import BUILD, read_report, reader
+from harness import BUILD, ROOT, read_report, reader
 from harness.schema import SCHEMA, check_report
 
 HOSTILE = b"</title><script>alert(1)</script><img src=x>\"'\x1b[2J\xff"
@@ -33,6 +33,8 @@ onload = () => {
     squares: all("#map rect").length,
     odd: all("#map rect").filter((square) => fill(square) != fill(page.querySelector("#map rect")))
         .map((square) => square.textContent),
+    lateness: all("#lateness polyline").map((line) => [line.textContent, line.classList.contains("slow"),
+        line.getBBox().y + line.getBBox().height / 2]),
     blamed: all(".timeline .culprit").map((box) => [box.textContent, box.getBoundingClientRect().width > 0]),
   }));
 };
@@ -61,6 +63,15 @@ def in_browser(dossiers):
     command = ["chromium", *flags, f"--user-data-dir={folder}/profile", "--dump-dom", f"file://{folder}/inspect.html"]
     dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=200).stdout
     return json.loads(unquote(dom.partition("<body>")[2].partition("</body>")[0]))
+
+
+def test_the_page_plots_a_straggler_above_its_peers(tmp_path):
+    with tarfile.open(ROOT / "tests/fixtures/jobs/dossiers.tar.xz") as archive:
+        archive.extractall(tmp_path, [it for it in archive if it.name.startswith("straggler")], filter="data")
+    page = in_browser(tmp_path / "straggler")
+    highest_first = sorted(page["lateness"], key=lambda line: line[2])
+    assert [is_red for _, is_red, _ in highest_first] == [True, False, False]
+    assert (highest_first[0][0], page["overflows"]) == ("rank 1", False)
 
 
 @pytest.mark.parametrize(("ranks", "culprit"), [(8, 5), (4096, 2741)])

@@ -114,6 +114,35 @@ def test_on_a_terminal_it_redraws_one_screen(launch, watch):
     assert (seen.count(b"\x1b[2J"), seen.count(b"\x07")) == (1, 0)
 
 
+def test_it_passes_over_an_old_job_and_a_check_for_a_gpu(launch, run, watch, hook, tmp_path):
+    place = {"NCCLGUARD_DIR": str(tmp_path / "dossiers")}
+    run("examples/device_fault.cu", env=place)
+    watcher = watch("--on-verdict", hook.path, env={**os.environ, **place})
+    wait_until(holds(tmp_path / "watch.log", "waiting for a job to start"), "the first line")
+    run(sys.executable, "-c", "import torch; torch.ones(1, device='cuda')", env=place)
+    wait_until(holds(tmp_path / "watch.log", ": ended at "), "the check's end")
+    job = launch(JOB, ranks=2, env=place)
+    job.open_gate("fail")
+    wait_until(lambda: hook.reports, "the hook")
+    job.kill()
+    assert (watcher.wait(60), hook.verdicts) == (1, [("exception", [1])])
+
+
+@pytest.mark.parametrize("case", ["a server may be idle", "the awaited rank's records are elsewhere"])
+def test_no_hang_is_confirmed_where(launch, tmp_path, case):
+    flags, elsewhere = (["--serve"], {}) if "server" in case else ([], {1: {"NCCLGUARD_DIR": tmp_path / "other"}})
+    job = launch(JOB, *flags, ranks=2, env=SOON, rank_env=elsewhere)
+    job.wait_for("stepping")
+    job.open_gate("hang")
+    job.wait_for("work has stalled", rank=0)
+
+    def long_idle():
+        status = json.loads(reader("status", "--format=json", job.dossiers).stdout)
+        return status["idle_seconds"] > 3 and status
+
+    assert wait_until(long_idle, "a long wait", interval=0.25)["state"] == "waiting"
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -215,6 +244,17 @@ def test_a_failing_hook_changes_no_status_and_a_healthy_job_tells_nobody(report_
     job = report_on("examples/device_fault.cu", *flags)
     assert (job.statuses, hook.verdicts) == ([1], [("device_fault", [0])])
     assert job.stderr.endswith(f"from the hook\nncclguard: {hook.path} exited with status 7\n")
+
+
+@under_run
+def test_a_job_that_succeeds_after_a_restart_has_not_failed(run, backend, hook, tmp_path):
+    (fails,), (succeeds,) = backend.command("examples/device_fault.cu"), backend.command("examples/healthy.cu")
+    flags = ["--job=train", "--on-verdict", hook.path, "--metrics=job.prom", "--termination-log=message"]
+    job = run(READER, "run", "--report", *flags, "sh", "-c", f"{fails} || {succeeds}", shim=False)
+    assert (job.statuses, hook.verdicts, (job.folder / "message").exists()) == ([0], [("device_fault", [0])], False)
+    metrics = (job.folder / "job.prom").read_text()
+    assert 'ncclguard_attempt{job_name="train"} 2\n' in metrics
+    assert 'kind="none"' in metrics
 
 
 @under_run

@@ -4,7 +4,7 @@
 constexpr int kLayers = 3;
 constexpr unsigned kLayerMs = 12;
 constexpr unsigned kLoadMs = 30;
-constexpr unsigned kExtraMs = 36;
+constexpr unsigned kExtraMs = 60;
 constexpr size_t kCount = 256;
 
 // By the timer, so that ranks which share one GPU take as long as they would on their own.

@@ -1,4 +1,4 @@
-"""Steps and slow ranks, from the shim's own measurements. Rank 1 loses 36 ms in a step of about 66."""
+"""Steps and slow ranks, from the shim's own measurements. Rank 1 loses 60 ms in a step of about 66."""
 
 import pytest
 
@@ -8,7 +8,7 @@ from harness.expect import expect_healthy, expect_mentions
 pytestmark = pytest.mark.alone
 PROGRAM = "tests/programs/paced_steps.cu"
 STEPS = 36
-LATE_SECONDS = 0.036
+LATE_SECONDS = 0.06
 
 
 def stragglers(report):
@@ -16,7 +16,7 @@ def stragglers(report):
 
 
 def expect_straggler(job, on):
-    report = expect_healthy(job)
+    report = expect_healthy(job, even=False)
     (found,) = stragglers(report)
     assert (found["ranks"], found["straggler"]["on"]) == ([1], on)
     assert report.json["run"]["step"] == STEPS
@@ -26,8 +26,8 @@ def expect_straggler(job, on):
 @pytest.mark.parametrize("shape", ["blocking", "overlapped", "graph", "ahead"])
 def test_a_slow_host_is_named_with_its_lines(run, shape):
     report, found = expect_straggler(run(PROGRAM, shape, "host", STEPS, ranks=3), "host")
-    # Overlapped collectives all wait for it, and must not each be counted.
-    assert found["straggler"]["late_seconds"] == pytest.approx(LATE_SECONDS, rel=0.5) or shape == "ahead"
+    # Overlapped collectives all wait for it, and must not each be counted. A host that runs ahead hides a part.
+    assert found["straggler"]["late_seconds"] == pytest.approx(LATE_SECONDS, rel=0.3) or shape == "ahead"
     assert Line.of(found["straggler"]["after"]) == marked(PROGRAM, "loaded")
     assert Line.of(found["site"]) == marked(PROGRAM, "prepared")
     expect_mentions(report, "rank 1 is .* slower on the host", r"\d+% of the job's time")

@@ -69,14 +69,27 @@ void note_waits(const Job& job, std::vector<Activity>& all) {
   for (Activity& it : all) it.is_awaited = awaited.contains(it.process);
 }
 
+// A server's ranks wait for their next request in a broadcast or a receive. A job with a backward pass is no server.
+bool may_be_an_idle_server(const Job& job, const std::vector<Activity>& activities) {
+  const auto shows_otherwise = [](const Activity& it) {
+    return (it.state != State::kWaiting && it.state != State::kOnHost) ||
+           ranges::any_of(it.process->collectives,
+                          [](const Collective& call) { return (call.site & format::kSiteBackward) != 0; });
+  };
+  const bool awaits_work = job.waits().all.empty() ? job.pause().may_await_work : job.pause().may_serve;
+  return awaits_work && ranges::none_of(activities, shows_otherwise);
+}
+
 bool is_hung(const Job& job, const std::vector<Activity>& activities) {
+  // A rank whose records are elsewhere may be at work.
+  if (!job.attempt.missing_ranks.empty()) return false;
   bool has_waited = false;
   for (const Activity& it : activities) {
     if (!it.is_alive()) continue;
     if (it.idle < stall_time(*it.process) / 10 * 9) return false;
     has_waited = has_waited || (it.idle >= stall_time(*it.process) && stuck_time(job, *it.process) != 0);
   }
-  return has_waited && !job.pause().is_rest;
+  return has_waited && !job.pause().is_rest && !may_be_an_idle_server(job, activities);
 }
 
 }  // namespace

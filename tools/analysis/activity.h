@@ -45,7 +45,7 @@ enum class Condition {
   kRunning,
   kWaiting,  // some rank has waited for much longer than a step takes
   kIdle,     // no rank makes progress, and none is known to wait for another
-  // A rank has waited for NCCLGUARD_STALL, no rank has made progress for as long, and the job is not known to rest so.
+  // A rank has waited for NCCLGUARD_STALL, no rank has made progress for as long, and the job cannot be resting.
   kHung,
   kEnded,
   kNotObserved,  // its records are old, and show no end

@@ -99,10 +99,10 @@ Pause find_pause(const Job& job) {
       pause.first_standstill = std::min(pause.first_standstill, job.clocks.at(*process, stack->since));
   }
   if (pause.idle < kSecond) return pause;
-  const bool may_serve =
+  pause.may_serve =
       ranges::all_of(job.waits().all, [](const Wait& it) { return may_await_work(it, *it.waiters.front().process); });
   const auto is_resting = [&](const Process* process) {
-    return paused_so_before(*process, pause.idle) || (may_serve && stands_in(*process, vendor::kServerLoops));
+    return paused_so_before(*process, pause.idle) || (pause.may_serve && stands_in(*process, vendor::kServerLoops));
   };
   std::vector<const Process*> examined;
   for (const bool waiting : {false, true}) {

@@ -15,6 +15,7 @@ struct Pause {
   bool was_cancelled = false;             // it was ended from outside, and no rank had failed before
   bool is_rest = false;                   // the job had paused so before, or a server waits for requests
   bool may_await_work = false;            // the ranks that wait on the host do so in a broadcast or a receive
+  bool may_serve = false;                 // so do those that wait in NCCL, if any
   WallTime first_standstill = INT64_MAX;  // since when some rank has stood at one line, waiting for no other
 
   bool is_unusual() const { return idle >= kLongPause && !is_rest; }

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <filesystem>
 #include <thread>
+#include <utility>
 
 #include "cli/launch.h"
 #include "cli/outcome.h"
@@ -94,6 +95,7 @@ void JobWatcher::watch(const Ended& command, int stop_signal) {
   symbols::Symbolizer symbolizer(library_folder());
   constexpr Clock::time_point kNotHung = Clock::time_point::max();
   Clock::time_point hung_since = kNotHung;
+  bool has_warned = false;
   for (std::chrono::nanoseconds rest = kInterval; !is_closed_within(stop_signal, rest);) {
     const Clock::time_point began = Clock::now();
     const dossier::WallTime now = wall_time_now();
@@ -108,6 +110,13 @@ void JobWatcher::watch(const Ended& command, int stop_signal) {
     const report::Status status(report, now);
     notifier_.tell(status, false);
 
+    const bool is_blind = !attempt.missing_ranks.empty() && found.verdict.kind != diagnosis::Kind::kNone;
+    if (ends_hangs_ && is_blind && status.condition == report::Condition::kWaiting &&
+        !std::exchange(has_warned, true)) {
+      warn(fmt::format(
+          "the job may hang, but is not ended: nothing is known here of {}. Give all nodes one NCCLGUARD_DIR",
+          report::ranks_phrase(attempt.missing_ranks)));
+    }
     hung_since = status.condition == report::Condition::kHung ? std::min(hung_since, began) : kNotHung;
     if (!ends_hangs_ || hung_since == kNotHung) continue;
     const bool is_written = std::ranges::all_of(attempt.processes, has_written_its_dossier);

@@ -92,12 +92,16 @@ void report_on(const Ended& ended, const Arguments& arguments, Notifier& notifie
   action = found.verdict.action;
   const report::Report report(own.dossier, found);
   const std::string text = text_of(report, ended);
-  if (report.verdict.kind != diagnosis::Kind::kNone)
+  // The command may have succeeded after a restart, and then a scheduler must not be told that it failed.
+  const dossier::Attempt& last = ended.wait_status != 0 ? *found.attempt : *own.with_gpu_use().back();
+  if (report.verdict.kind != diagnosis::Kind::kNone && &last == found.attempt)
     write_termination_log(arguments.get("termination-log", kTerminationLog), arguments.has("termination-log"), text);
   std::fputs(text.c_str(), stderr);
   if (!notifier.is_wanted()) return;
-  notifier.tell_of_others(own.dossier, own.with_gpu_use(), *found.attempt, symbolizer);
-  report::Status status(report, wall_time_now());
+  notifier.tell_of_others(own.dossier, own.with_gpu_use(), last, symbolizer);
+  const diagnosis::Diagnosis outcome = &last == found.attempt ? found : diagnosis::diagnose({last, symbolizer});
+  const report::Report last_report(own.dossier, outcome);
+  report::Status status(last_report, wall_time_now());
   status.condition = report::Condition::kEnded;  // nobody will renew the metrics, whatever other nodes still do
   notifier.tell(status, true);
 }

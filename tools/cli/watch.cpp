@@ -42,6 +42,18 @@ bool may_be_restarted(const report::Status& status) {
          });
 }
 
+// A script may first check that there is a GPU, and only then start the job.
+bool may_precede_the_job(const report::Status& status) {
+  constexpr uint64_t kMostKernels = 8;
+  constexpr dossier::WallTime kLongestPause = 60 * dossier::kSecond;
+  const Attempt& attempt = status.report.attempt();
+  return status.time - attempt.last_seen < kLongestPause &&
+         std::ranges::all_of(attempt.processes, [](const dossier::Process* it) {
+           return it->communicators.empty() && it->coverage.kernels <= kMostKernels && diagnosis::exited_well(*it) &&
+                  dossier::parent_runs_here(*it);
+         });
+}
+
 class Watch {
  public:
   explicit Watch(const Arguments& arguments)
@@ -61,6 +73,10 @@ class Watch {
     screen_.show(status);
     notifier_.tell(status, !status.is_alive());
     if (status.is_alive() || may_be_restarted(status)) return std::nullopt;
+    if (attempt.last_seen >= began_ && may_precede_the_job(status)) {
+      followed_.reset();
+      return std::nullopt;
+    }
     if (report.verdict.kind != diagnosis::Kind::kNone || !status.stragglers.empty()) print("\n" + render_text(report));
     return diagnosis::status(found);
   }
@@ -73,6 +89,10 @@ class Watch {
     for (const Attempt& attempt : dossier.attempts) {
       if (followed_ || !arguments_.has("job") || attempt.job == arguments_.get("job")) attempts.push_back(&attempt);
     }
+    // The default folder nearly always holds jobs that are over, and that nobody means to watch.
+    if (!followed_ && arguments_.operands.empty() && !arguments_.has("job"))
+      std::erase_if(attempts,
+                    [&](const Attempt* it) { return it->last_seen < began_ && !diagnosis::is_alive(*it, now); });
     if (attempts.empty()) return attempts;
     if (!followed_) followed_ = identity(*present_attempt(attempts, now).processes.front());
     const auto is_followed = [&](const dossier::Process* it) { return identity(*it) == *followed_; };
@@ -105,6 +125,7 @@ class Watch {
   Screen screen_;
   std::optional<dossier::Identity> followed_;
   Clock::time_point last_read_;
+  dossier::WallTime began_ = wall_time_now();
 };
 
 int watch_job(const Arguments& arguments) {

@@ -1,6 +1,10 @@
-"""Takes steps until a file in its folder says otherwise. Rank 1 obeys `hang` and `fail`, and all obey `stop`."""
+"""Takes steps until a file in its folder says otherwise. Rank 1 obeys `hang` and `fail`, and all obey `stop`.
+
+With --serve, rank 1 hands each step's work to the others, as a server's first rank does.
+"""
 
 import os
+import sys
 import time
 
 import torch
@@ -23,6 +27,8 @@ join()
 weights = torch.ones(4096, device="cuda")
 for step in range(10**6):
     load_batch()
+    if "--serve" in sys.argv:
+        dist.broadcast(weights, 1)
     gradients = weights * 0.01
     dist.all_reduce(gradients)
     stop = torch.ones(1, device="cuda") * float(os.path.exists("stop"))

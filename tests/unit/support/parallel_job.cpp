@@ -9,7 +9,7 @@ namespace {
 
 using format::Operation;
 
-enum Serial : uint32_t { kWorld = 1, kReplicas, kPipeline, kShards };
+enum Serial : uint32_t { kWorld = 1, kReplicas, kPipeline, kShards, kEmbedding };
 constexpr int kLayers = 3;  // of one stage
 constexpr int kBuckets = 4;
 constexpr double kPoll = 0.0004;
@@ -132,6 +132,8 @@ void ParallelJob::make_calls(int stage, uint64_t tokens) {
   }
   for (int bucket = 0; work_.replicas > 1 && bucket < kBuckets; ++bucket)
     call(Operation::kAllReduce, kReplicas, bucket == 0 ? 1 << 19 : 25 << 19, 30);
+  if (work_.stages > 1 && (stage == 0 || stage == work_.stages - 1))
+    call(Operation::kAllReduce, kEmbedding, 100 << 20, 35);
   call(Operation::kAllReduce, kWorld, 1, 40);  // the gradients' norm
   if (is_due(step_, work_.logs_every)) call(Operation::kAllReduce, kWorld, 40, 50);
   for (int layer = 0; is_due(step_, work_.saves_every) && layer < kLayers; ++layer)
@@ -207,6 +209,8 @@ std::vector<dossier::Process> ParallelJob::load() const {
     join(kReplicas, rank_at(0, stage_of(index), shard), replica, work_.replicas);
     join(kPipeline, rank_at(replica, 0, shard), stage_of(index), work_.stages);
     join(kShards, index - shard, shard, work_.shards);
+    if (work_.stages > 1 && (stage_of(index) == 0 || stage_of(index) == work_.stages - 1))
+      join(kEmbedding, rank_at(replica, 0, shard), stage_of(index) == 0 ? 0 : 1, 2);
 
     for (const format::Step& step : rank.steps) {
       const auto keeps = [&](uint64_t stride) {
