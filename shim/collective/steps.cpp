@@ -102,11 +102,8 @@ class StepRecorder {
     const Ended before = std::exchange(ended_, now);
     if (called.boundary.is_new_anchor) forget_steps();
     note_gaps();
-    if (!called.boundary.is_new_anchor && before.step + 1 == now.step) {
-      const Step step = measure(before, now, is_timed);
-      length_.is_all_zero() ? length_.fill(step.length) : length_.add(step.length);
-      store(step);
-    }
+    if (!called.boundary.is_new_anchor && before.step + 1 == now.step) store(measure(before, now, is_timed));
+    note_length(now);
     const StepFinder::Pattern& pattern = finder_.pattern();
     auto& pace = journal::slots<format::Pace>()[0];
     for (size_t index = 0; index < pace.links.size(); ++index) safe::store(pace.links[index], pattern.links[index]);
@@ -131,9 +128,20 @@ class StepRecorder {
         .spare = micros(length - std::min(length, unblocked))};
   }
 
+  // Several short steps may end within one poll.
+  void note_length(const Ended& now) {
+    constexpr Nanos kShortestSpan = 4 * safe::kMillisecond;
+    if (now.time - paced_.time < kShortestSpan && paced_.step != 0) return;
+    const Ended from = std::exchange(paced_, now);
+    if (from.step == 0 || from.step >= now.step) return;
+    const Micros length = micros((now.time - from.time) / (now.step - from.step));
+    length_.is_all_zero() ? length_.fill(length) : length_.add(length);
+  }
+
   void forget_steps() {
     for (Step& step : incident::used_slots<Step>()) safe::store(step.number, 0);
     length_ = {};
+    paced_ = {};
   }
 
   void note_gaps() {
@@ -157,6 +165,7 @@ class StepRecorder {
   uint64_t read_ = 0;  // Collective::seq
   std::list<Called> called_;
   Ended ended_;
+  Ended paced_;  // where the newest of the lengths ends
   RecentMedian length_;
   std::map<progress::IdleSpells::key_type, RecentMedian> gaps_;
 };

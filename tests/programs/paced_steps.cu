@@ -30,6 +30,8 @@ int main(int argc, char** argv) {
   cudaStream_t side = shape == "overlapped" ? me.side : stream;
   float* gradients = me.new_buffer(kCount * kLayers);
   float* batch = me.new_buffer(kCount);
+  // A host that runs ahead holds nobody up until it takes longer than its GPU.
+  const unsigned extra_ms = shape == "ahead" ? 2 * kExtraMs : kExtraMs;
   const unsigned layer_ms = kLayerMs + (slow == "gpu" && me.rank == 1 ? kExtraMs / kLayers : 0);
 
   const auto train = [&] {
@@ -46,7 +48,7 @@ int main(int argc, char** argv) {
     usleep(kLoadMs * kMillisecond);
     load_batch<<<1, 1, 0, stream>>>(batch);  // [loaded]
     const bool logs = slow == "logging" && me.rank == 0 && step % 3 == 0;
-    if (logs || (slow == "host" && me.rank == 1)) usleep(kExtraMs * kMillisecond);
+    if (logs || (slow == "host" && me.rank == 1)) usleep(extra_ms * kMillisecond);
     zero_gradients<<<1, 1, 0, stream>>>(gradients);  // [prepared]
     graph != nullptr ? CHECK(cudaGraphLaunch(graph, stream)) : train();
     if (shape != "ahead") CHECK(cudaStreamSynchronize(stream));
