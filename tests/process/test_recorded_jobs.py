@@ -165,6 +165,19 @@ def test_a_slow_host_shows_in_collectives_that_were_not_timed_on_the_gpu(dossier
     assert found["straggler"]["late_seconds"] == pytest.approx(0.03, rel=0.4)  # it slept 0.13 s, and the others 0.10
 
 
+@pytest.mark.parametrize(
+    ("name", "steps", "slow"),
+    [("ddp_slow_host", 43, [([1], 1, 0.03)]), ("fsdp_slow_host", 40, [([2], 9, 0.04)]), ("fsdp_healthy", 40, [])],
+)
+def test_steps_that_were_timed_on_a_gpu(tmp_path, name, steps, slow):
+    with tarfile.open(ROOT / "tests/fixtures/jobs/stragglers.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    report = whole_report(tmp_path / name)
+    found = [(it["ranks"], it["straggler"]) for it in report["findings"]]
+    assert [(ranks, it["since_step"], round(it["late_seconds"], 2)) for ranks, it in found] == slow
+    assert (report["run"]["step"], {it["on"] for _, it in found} - {"host"}) == (steps, set())
+
+
 def test_failed_asserts_of_two_programs_make_no_gpu_a_suspect(dossiers):
     listed = json.loads(reader("list", "--format", "json", dossiers / "hf_badtoken", dossiers / "lit_badclass").stdout)
     assert (len(listed["runs"]), listed["suspect_gpus"]) == (2, [])

@@ -7,15 +7,15 @@ constexpr unsigned kLoadMs = 30;
 constexpr unsigned kExtraMs = 60;
 constexpr size_t kCount = 256;
 
+__device__ unsigned long long timer() {
+  unsigned long long now = 0;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+
 // By the timer, so that ranks which share one GPU take as long as they would on their own.
 __global__ void compute(unsigned milliseconds) {
-  unsigned long long start = 0;
-  unsigned long long now = 0;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
-  do {
-    __nanosleep(200'000);
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-  } while (now - start < milliseconds * 1'000'000ULL);
+  for (const auto start = timer(); timer() - start < milliseconds * 1'000'000ULL;) __nanosleep(200'000);
 }
 
 __global__ void load_batch(float* batch) { batch[threadIdx.x] = 1; }

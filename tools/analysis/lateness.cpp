@@ -57,13 +57,15 @@ class Samples {
   std::vector<double> spare_;
 };
 
-std::optional<UsualStep> past_of(const Process& process) {
+// `medians` is empty, or says by how much all stages' work differed from the usual in each step.
+std::optional<UsualStep> past_of(const Process& process, const std::map<uint64_t, UsualStep>& medians = {}) {
   constexpr size_t kFewest = 6;
   constexpr size_t kMost = 16;
   Samples oldest;
   for (const Step& step : process.steps) {
-    if (is_measured(step) && step.number + kWindowSteps <= process.pace.steps && oldest.size() < kMost)
-      oldest.add(step);
+    if (!is_measured(step) || step.number + kWindowSteps > process.pace.steps || oldest.size() == kMost) continue;
+    const auto common = medians.find(step.number);
+    oldest.add(step, common != medians.end() && common->second.own > 0 ? common->second.own : 1);
   }
   if (oldest.size() < kFewest) return std::nullopt;
   const UsualStep past = oldest.medians();
@@ -120,6 +122,9 @@ std::vector<PeerSet> find_peer_sets(const Job& job) {
     stages.members.push_back(&first);
     stages.past[&first] = *past;
   }
+  // Where batches vary, a plain median is one step's time, with all of that step's jitter.
+  find_medians(stages);
+  for (auto& [process, past] : stages.past) past = past_of(*process, stages.medians).value_or(past);
   sets.push_back(std::move(stages));
   std::erase_if(sets, [](const PeerSet& set) { return set.members.size() < 2; });
   for (PeerSet& set : sets) find_medians(set);

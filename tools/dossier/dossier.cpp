@@ -15,7 +15,7 @@ namespace ncclguard::dossier {
 namespace {
 
 // All processes together keep this much of their newest collectives in memory. Of 1 GiB, that leaves enough for
-// the tables of 16,384 ranks, the whole journals of the suspects, and a report as JSON.
+// the tables and steps of 16,384 ranks, the whole journals of the suspects, and a report as JSON.
 constexpr size_t kCollectiveBytes = size_t{384} << 20;
 constexpr size_t kFewestCollectives = 64;
 

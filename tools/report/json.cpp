@@ -192,8 +192,6 @@ Json run_json(const Attempt& attempt) {
           {"step_seconds", pace.length != 0 ? Json(pace.length / 1e6) : Json()}};
 }
 
-Json seconds_json(Nanos duration) { return static_cast<double>(duration / 1'000'000) / 1e3; }
-
 Json activity_json(const ProcessStatus& it) {
   constexpr size_t kMostAwaited = 64;  // or half a job that waits for its other half would fill gigabytes
   const std::vector<int>& awaited = *it.waits_for;
@@ -201,8 +199,8 @@ Json activity_json(const ProcessStatus& it) {
           {"node", it.process->node()},
           {"pid", it.process->self.pid},
           {"state", name(it)},
-          {"idle_seconds", seconds_json(it.idle)},
-          {"age_seconds", seconds_json(it.age)},
+          {"idle_seconds", seconds(it.idle)},
+          {"age_seconds", seconds(it.age)},
           {"step", it.process->pace.steps != 0 ? Json(it.process->pace.steps) : Json()},
           {"collective", it.call != nullptr
                              ? Json{{"operation", operation_name(it.call->operation)}, {"number", it.call->number}}
@@ -238,8 +236,8 @@ std::string status_json(const Status& status) {
                 {"time", dossier::rfc3339(status.time)},
                 {"run", run_json(attempt)},
                 {"state", name(status.condition)},
-                {"idle_seconds", seconds_json(status.idle)},
-                {"age_seconds", seconds_json(status.age)},
+                {"idle_seconds", seconds(status.idle)},
+                {"age_seconds", seconds(status.age)},
                 {"awaited", array_of(status.awaited, [](const ProcessStatus* it) { return rank_json(it->rank); })},
                 {"verdict", finding_json(status.report.verdict)},
                 {"stragglers", array_of(status.stragglers, [](const Description* it) { return finding_json(*it); })},

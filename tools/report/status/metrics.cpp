@@ -22,7 +22,6 @@ std::string label_value(std::string_view raw) {
   return text + '"';
 }
 
-double seconds(Nanos duration) { return static_cast<double>(duration / 1'000'000) / 1e3; }
 std::string site_label(const std::optional<SourceSite>& site) { return site ? brief(*site) : ""; }
 
 class Exposition {

@@ -31,6 +31,7 @@ std::vector<LikeRanks> group(const std::vector<ProcessStatus>& processes) {
     like.ranks.push_back(it.rank);
   }
   std::vector<LikeRanks> groups;
+  groups.reserve(by_key.size());
   for (auto& [key, like] : by_key) groups.push_back(std::move(like));
   ranges::stable_sort(groups, {}, [](const LikeRanks& it) {
     const ProcessStatus& first = *it.members.front();

@@ -1,6 +1,8 @@
 // What a job is doing now, for `status` and `watch`. Its strings may hold raw bytes from the job.
 #pragma once
 
+#include <cmath>
+
 #include "analysis/activity.h"
 #include "report/report.h"
 
@@ -49,6 +51,9 @@ struct Status {
  private:
   std::map<std::string, PresentLine> lines_;
 };
+
+// To the millisecond.
+inline double seconds(Nanos duration) { return std::round(static_cast<double>(duration) / 1e6) / 1e3; }
 
 std::string status_headline(const Status& status);  // printable
 std::string status_text(const Status& status);

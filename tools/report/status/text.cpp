@@ -111,6 +111,7 @@ std::string records_phrase(const Status& status) {
 
 std::string shim_phrase(const Status& status) {
   std::vector<std::string> chosen;
+  chosen.reserve(status.settings.size());
   for (const auto& [variable, values] : status.settings)
     chosen.push_back(fmt::format("{}={}", variable, fmt::join(values, " or ")));
   const bool are_known = ranges::any_of(status.processes, [](const ProcessStatus& it) {
