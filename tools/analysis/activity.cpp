@@ -96,8 +96,7 @@ bool is_hung(const Job& job, const std::vector<Activity>& activities) {
 
 std::string_view name(const Activity& activity) {
   constexpr std::array kNames{"running", "waiting", "on_host", "on_gpu", "frozen", "not_observed"};
-  if (activity.state == State::kEnded)
-    return name(activity.process->dismissed ? End::kStopped : end_of(*activity.process));
+  if (activity.state == State::kEnded) return state_name(*activity.process);
   return kNames.at(static_cast<size_t>(activity.state));
 }
 

@@ -20,6 +20,10 @@ enum class End {
 
 End end_of(const Process& process);
 std::string_view name(End end);  // as the JSON spells it
+// The same for a process. One that its launcher dismissed counts as finished, but is shown as stopped.
+inline std::string_view state_name(const Process& process) {
+  return name(process.dismissed ? End::kStopped : end_of(process));
+}
 inline bool is_gone(End end) { return end != End::kRunning && end != End::kNotObserved; }
 inline bool exited_well(const Process& process) { return end_of(process) == End::kFinished && !process.dismissed; }
 // How a process that is gone ended. Signatures hash it, so it must not change.

@@ -125,7 +125,7 @@ Json process_json(const Attempt& attempt, const Process& process, std::string_vi
                                                  : array_of(seats->second, [](const auto& seat) { return seat.rank; });
   object["role"] = role;
   object["program"] = or_null(process.text(self.program));
-  object["state"] = name(process.dismissed ? End::kStopped : end_of(process));
+  object["state"] = state_name(process);
   object["status"] = exited ? Json(self.status) : Json();
   object["signal"] = self.ending == format::Ending::kSignaled ? Json(self.status) : Json();
   object["started"] = dossier::rfc3339(process.wall(self.started));

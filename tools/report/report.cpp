@@ -55,8 +55,7 @@ std::string counts_phrase(const std::vector<Count>& counts, std::string_view pat
 void add_coverage(const Attempt& attempt, Lines& lines) {
   const Coverage coverage = measure_coverage(attempt);
   const format::Coverage& totals = coverage.totals;
-  std::string seen = fmt::format("{} of {}", attempt.ranks_seen(), counted(attempt.ranks_expected, "rank"));
-  if (!attempt.missing_ranks.empty()) seen += fmt::format(" (not observed: {})", ranks_phrase(attempt.missing_ranks));
+  std::string seen = seen_phrase(attempt);
   seen += fmt::format("; {} and {} observed", counted(totals.kernels + totals.replayed_kernels, "kernel"),
                       counted(totals.collectives, "collective"));
   if (totals.untagged != 0) seen += fmt::format(", {} untagged", counted(totals.untagged, "launch"));

@@ -32,6 +32,12 @@ std::string ranks_phrase(std::vector<int> ranks) {
   return first == ranks.size() ? phrase : fmt::format("{} and {} more", phrase, ranks.size() - first);
 }
 
+std::string seen_phrase(const Attempt& attempt) {
+  std::string phrase = fmt::format("{} of {}", attempt.ranks_seen(), counted(attempt.ranks_expected, "rank"));
+  if (!attempt.missing_ranks.empty()) phrase += fmt::format(" (not observed: {})", ranks_phrase(attempt.missing_ranks));
+  return phrase;
+}
+
 std::string nodes_phrase(const Places& places) {
   std::set<std::string_view> nodes;
   for (const Place& place : places) {

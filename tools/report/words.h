@@ -20,6 +20,7 @@ std::string ranks_phrase(const std::vector<Item>& items) requires requires(Item 
 }
 { return ranks_phrase(ranks_of(items)); }
 inline std::string rank_phrase(int rank) { return ranks_phrase(std::vector{rank}); }
+std::string seen_phrase(const Attempt& attempt);             // "3 of 4 ranks (not observed: rank 2)"
 std::string nodes_phrase(const Places& places);              // each once, with commas
 std::string counted(uint64_t count, std::string_view noun);  // "1 rank", "7 ranks"
 std::string size_phrase(uint64_t bytes);                     // "512 bytes", "1.5 GiB"

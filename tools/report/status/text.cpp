@@ -99,9 +99,7 @@ void add_groups(const Status& status, Lines& lines) {
 }
 
 std::string records_phrase(const Status& status) {
-  const Attempt& attempt = status.report.attempt();
-  std::string phrase = fmt::format("{} of {}", attempt.ranks_seen(), counted(attempt.ranks_expected, "rank"));
-  if (!attempt.missing_ranks.empty()) phrase += fmt::format(" (not observed: {})", ranks_phrase(attempt.missing_ranks));
+  std::string phrase = seen_phrase(status.report.attempt());
   if (status.condition != Condition::kEnded)
     phrase += fmt::format(", at most {} old", duration_phrase(std::max<Nanos>(status.age, kSecond / 10)));
   if (const size_t gaps = status.report.dossier.gaps.size())
