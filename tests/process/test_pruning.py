@@ -141,19 +141,40 @@ def test_a_process_that_lives_on_does_not_keep_every_run_of_its_job(attempt, lau
     assert [folder.exists() for folder in runs[-3:]] == [False, False, True]
 
 
-def test_a_large_folder_is_kept_within_the_limit_by_its_index(attempt, root):
+def test_a_large_folder_is_kept_within_the_limit_by_its_index(attempt, launch, root):
+    def prune(job, keep, finished):
+        """An exit cuts pruning short, so the process lives until the last step, which is to update the index."""
+        env = {"NCCLGUARD_DIR": root, "NCCLGUARD_JOB": job, "NCCLGUARD_KEEP": keep}
+        process = launch(STEPS, "arm", "gate=end", env=env)
+        process.wait_until(finished, "the end of pruning")
+        process.open_gate("end")
+        process.wait()
+
     model = attempt("model", "arm", "exit=1")
     keep = room_for(model, 200)
     old = [clone(model, f"job{age % 150}", days_old=2 + age, number=age) for age in range(300)]
-    attempt("a", "arm", keep=keep)
+    prune("a", keep, lambda: any(name.startswith(".index-") for name in os.listdir(root)))
     [index] = root.glob(".index-*")
+    first_size = index.stat().st_size
     marked = next(folder for folder in reversed(old) if folder.exists())
     marked = marked.rename(f"{marked}.keep")
-    attempt("b", "arm", keep=keep * 3 // 4)
+    prune("b", keep * 3 // 4, lambda: index.stat().st_size < first_size)
     assert keep // 2 < disk_use(root) - disk_use(marked.parent) <= keep * 3 // 4
     index.write_bytes(b"\xff" * 100_000)
-    attempt("c", "arm", keep=0)
+    prune("c", 0, lambda: not index.exists())
     assert {folder.parent.name for folder in folders(root)} == {"model", "c", marked.parent.name}
+
+
+def test_on_a_slow_disk_an_exit_leaves_the_rest_of_pruning_to_the_next_process(attempt, launch, root, build):
+    model = attempt("model", "arm", "exit=1")
+    old = [clone(model, f"job{age}", days_old=2 + age) / "journal" for age in range(20)]
+    slow = {"LD_PRELOAD": f"{SHIM} {build('slow_removal.c', 'slow.so')}", "REMOVAL_MS": 200}
+    attempt("a", "arm", keep=0, **slow)
+    left = [journal for journal in old if journal.exists()]
+    assert left
+    assert left == old[: len(left)]
+    later = launch(STEPS, "arm", "gate=end", env={"NCCLGUARD_DIR": root, "NCCLGUARD_JOB": "b", "NCCLGUARD_KEEP": 0})
+    later.wait_until(lambda: not any(journal.exists() for journal in old), "the removal of the rest")
 
 
 def test_the_fallback_folder_is_pruned_too(run, tmp_path):
