@@ -17,14 +17,11 @@ namespace {
 
 using format::Collective;
 using format::Micros;
+using format::micros;
 using format::Nanos;
 using format::Step;
 
 constexpr size_t kMostAhead = 4096;  // steps that have been called and have not finished
-
-Micros micros(Nanos time) {
-  return static_cast<Micros>(std::min<Nanos>(time / safe::kMicrosecond, format::kNotMeasured - 1));
-}
 
 // One checkpoint among a few steps does not move it.
 class RecentMedian {

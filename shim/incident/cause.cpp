@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "incident/family.h"
 #include "incident/lookup.h"
 #include "ncclguard/vendor/cuda.h"
 #include "ncclguard/vendor/nccl.h"
@@ -17,7 +18,6 @@ using format::Incident;
 using format::IncidentKind;
 using journal::text;
 
-constexpr uint64_t kLongestShutdown = 600 * safe::kSecond;  // after a request to end
 constexpr int kLongestChain = 16;
 
 enum class Origin { kOwn, kUnclear, kElsewhere };

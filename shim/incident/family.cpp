@@ -25,9 +25,8 @@ namespace {
 constexpr int kMostAncestors = 12;
 constexpr uint32_t kMostDismissed = 64;
 constexpr size_t kLongestProcFile = 1 << 20;
-constexpr int kDeepestWrapper = 3;                          // shells between a group's leader and a worker
-constexpr uint64_t kLongestShutdown = 600 * safe::kSecond;  // after a request to end
-constexpr uint64_t kLongestRelay = 10 * safe::kSecond;      // after a signal that may only ask for a checkpoint
+constexpr int kDeepestWrapper = 3;                      // shells between a group's leader and a worker
+constexpr uint64_t kLongestRelay = 10 * safe::kSecond;  // after a signal that may only ask for a checkpoint
 
 std::atomic<uint64_t> g_ends_by{0};
 std::atomic<uint64_t> g_unlisted_dismissal{0};

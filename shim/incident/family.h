@@ -4,8 +4,11 @@
 #include <sys/types.h>
 
 #include "options/environment.h"
+#include "safe/system.h"
 
 namespace ncclguard::incident {
+
+inline constexpr uint64_t kLongestShutdown = 600 * safe::kSecond;  // after a request to end
 
 // Fills in the lists of the journal's Process record.
 void record_family();

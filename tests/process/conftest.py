@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.ports import reserve_port
 from harness.programs import SOURCES
 
 
@@ -16,6 +17,14 @@ def build(tmp_path):
         return tmp_path / output
 
     return compile_c
+
+
+@pytest.fixture
+def store():
+    """Where the ranks that a test starts by itself meet."""
+    port, token = reserve_port()
+    with token:
+        yield {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
 
 
 @pytest.fixture

@@ -10,7 +10,6 @@ import pytest
 
 from harness import READER, marked
 from harness.dossier import folders
-from harness.ports import reserve_port
 
 JOB = "tests/scenarios/jobs/family.py"
 pytestmark = pytest.mark.unsanitized("thread", reason="it allows no new thread in the child of a threaded process")
@@ -18,13 +17,6 @@ pytestmark = pytest.mark.unsanitized("thread", reason="it allows no new thread i
 
 def roles(report):
     return sorted(process["role"] for process in report.json["processes"])
-
-
-@pytest.fixture
-def store():
-    port, token = reserve_port()
-    with token:
-        yield {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
 
 
 @pytest.mark.parametrize(("start", "ranks"), [("direct", None), ("pipe", 2)])

@@ -166,14 +166,13 @@ def test_bad_usage_names_its_cause_and_starts_nothing(tmp_path, arguments, cause
 
 
 @pytest.fixture
-def supervised(launch):
+def supervised(launch, store):
     """Two ranks under `run --report`. The shell between them passes no signal on, and ends with rank 1."""
 
     def start(*flags, env=()):
         rank = f'RANK=$0 LOCAL_RANK=$0 NCCL_HOSTID=rank$0 WORLD_SIZE=2 exec "{sys.executable}" "{ROOT / JOB}"'
         shell = f"sh -c '{rank}' 0 & first=$!; sh -c '{rank}' 1; status=$?; kill $first; wait; exit $status"
-        place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": os.getpid() % 30000 + 30000}
-        job = launch(READER, "run", "--report", *flags, "sh", "-c", shell, shim=False, env={**place, **dict(env)})
+        job = launch(READER, "run", "--report", *flags, "sh", "-c", shell, shim=False, env={**store, **dict(env)})
         job.wait_for("stepping")
         return job
 

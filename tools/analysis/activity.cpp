@@ -114,7 +114,7 @@ std::vector<Activity> find_activities(const Job& job, WallTime now) {
   std::vector<Activity> all;
   for (const Process* process : job.attempt.processes) {
     Activity& it = all.emplace_back(Activity{process, job.attempt.rank_of(*process)});
-    it.idle = process->last_seen() - std::min(process->last_seen(), last_progress(*process));
+    it.idle = before(process->last_seen(), last_progress(*process));
     it.age = is_gone(end_of(*process)) ? 0 : age_of(*process, now);
     it.call = process->collectives.empty() ? nullptr : &process->collectives.back();
     it.waits_for = nobody;

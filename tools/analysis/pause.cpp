@@ -10,8 +10,6 @@ constexpr Nanos kDefaultStall = 120 * kSecond;
 constexpr Nanos kSnapshotAge = 17 * kSecond;  // the shim takes one this often while nothing moves
 constexpr size_t kMostExamined = 4;           // for each, the history is read
 
-Nanos before(Nanos later, Nanos earlier) { return later - std::min(later, earlier); }
-
 bool was_signalled(const Process& process) {
   return process.self.asked_to_end != 0 || end_of(process) == End::kStopped;
 }

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,7 +9,6 @@
 #include <csignal>
 #include <fstream>
 #include <iterator>
-#include <new>
 #include <string>
 #include <thread>
 #include <utility>
@@ -44,15 +42,10 @@ bool pass_terminal(pid_t from, pid_t to) {
 
 }  // namespace
 
-JobControl::JobControl() : supervisor_(getpid()), leads_group_(getpgrp() == supervisor_) {
-  void* memory = mmap(nullptr, sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) throw std::bad_alloc();
-  shared_ = new (memory) Shared;
-}
+JobControl::JobControl() : supervisor_(getpid()), leads_group_(getpgrp() == supervisor_) {}
 
 JobControl::~JobControl() {
   if (leads_group_ && shared_->command != 0) pass_terminal(shared_->command, supervisor_);
-  munmap(shared_, sizeof(Shared));
 }
 
 // In this process's place the command would have led the group, so one that it makes, as `timeout` does, is the same.

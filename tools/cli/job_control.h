@@ -6,6 +6,8 @@
 
 #include <atomic>
 
+#include "cli/children.h"
+
 namespace ncclguard::cli {
 
 class JobControl {
@@ -28,7 +30,7 @@ class JobControl {
   void kill_command() const;
 
  private:
-  struct Shared {
+  struct State {
     std::atomic<pid_t> command{0};
     std::atomic<bool> follows_command{false};
     std::atomic<bool> group_lives{false};
@@ -39,7 +41,7 @@ class JobControl {
 
   pid_t supervisor_;
   bool leads_group_;
-  Shared* shared_;
+  Shared<State> shared_;
 
   // The outside witness's own.
   bool seen_alone_ = false;

@@ -69,8 +69,7 @@ std::vector<Flag> report_flags() {
 
 // Empty where there is nothing to say.
 std::string text_of(const report::Report& report, const Ended& ended) {
-  const bool is_slow =
-      std::ranges::count(report.findings, diagnosis::Kind::kStraggler, &report::Description::kind) != 0;
+  const bool is_slow = !report.stragglers().empty();
   if (report.verdict.kind != diagnosis::Kind::kNone || (is_slow && ended.wait_status == 0)) return render_text(report);
   if (ended.wait_status == 0) return {};
   return fmt::format("unknown: the command {}, and nothing was found in its GPU processes; read its own output\n",

@@ -9,9 +9,7 @@ using format::Collective;
 using format::Micros;
 using format::Nanos;
 
-Micros micros_between(Nanos from, Nanos to) {
-  return static_cast<Micros>(std::min<Nanos>((to - std::min(from, to)) / 1000, format::kNotMeasured - 1));
-}
+Micros micros_between(Nanos from, Nanos to) { return format::micros(to - std::min(from, to)); }
 
 // Only the host's calls were timed, so only a late host shows. A host that never waits for its GPU calls long before
 // the GPU arrives, and says nothing.

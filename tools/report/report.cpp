@@ -144,6 +144,14 @@ Report::Report(const dossier::Dossier& its_dossier, const Diagnosis& its_diagnos
   for (const Ruling& finding : diagnosis.findings) findings.push_back(describe(job(), finding));
 }
 
+std::vector<const Description*> Report::stragglers() const {
+  std::vector<const Description*> found;
+  for (const Description& finding : findings) {
+    if (finding.kind == Kind::kStraggler) found.push_back(&finding);
+  }
+  return found;
+}
+
 std::string headline(const Description& finding) {
   std::string kind(finding.kind == Kind::kNcclError   ? "NCCL error"
                    : finding.kind == Kind::kCudaError ? "CUDA error"

@@ -16,6 +16,7 @@ struct Report {
 
   const Job& job() const { return *diagnosis.job; }
   const Attempt& attempt() const { return *diagnosis.attempt; }
+  std::vector<const Description*> stragglers() const;  // among the findings
 };
 
 // "device fault on rank 3 (proved): ..."

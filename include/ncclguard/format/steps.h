@@ -1,6 +1,7 @@
 // The job's steps, and where each one's time went. A step is one round of the process's collectives.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 
@@ -24,6 +25,10 @@ struct Pace {
 };
 
 inline constexpr Micros kNotMeasured = UINT32_MAX;
+
+constexpr Micros micros(Nanos duration) {
+  return static_cast<Micros>(std::min<Nanos>(duration / 1000, kNotMeasured - 1));
+}
 
 // The table keeps the newest steps whose numbers are multiples of each stride, so one step may be in it twice. The
 // strides are primes, which a job's intervals for logging and saving seldom are.

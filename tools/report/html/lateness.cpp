@@ -28,8 +28,8 @@ struct Series {
 // Stragglers first, and then the latest.
 std::vector<Series> series_of(const Report& report) {
   std::set<const Process*> slow;
-  for (const Description& finding : report.findings) {
-    for (const Place& place : finding.kind == Kind::kStraggler ? finding.where : Places()) slow.insert(place.process);
+  for (const Description* finding : report.stragglers()) {
+    for (const Place& place : finding->where) slow.insert(place.process);
   }
   std::vector<Series> all;
   for (const PeerSet& set : report.job().peer_sets()) {

@@ -50,7 +50,7 @@ void add_settings(const Process& process, std::map<std::string, std::set<std::st
 }  // namespace
 
 Status::Status(const Report& its_report, WallTime its_time)
-    : report(its_report), time(its_time), pace(pace_of(report.attempt())) {
+    : report(its_report), time(its_time), pace(pace_of(report.attempt())), stragglers(report.stragglers()) {
   const std::vector<Activity> activities = find_activities(report.job(), time);
   condition = condition_of(report.job(), activities);
   idle = is_alive() ? ~Nanos{0} : 0;
@@ -66,9 +66,6 @@ Status::Status(const Report& its_report, WallTime its_time)
   for (const ProcessStatus& it : processes) {
     const bool is_held_up = condition == Condition::kWaiting || condition == Condition::kHung;
     if (is_held_up && it.holds_up_others()) awaited.push_back(&it);
-  }
-  for (const Description& finding : report.findings) {
-    if (finding.kind == Kind::kStraggler) stragglers.push_back(&finding);
   }
 }
 
