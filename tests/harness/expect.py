@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from harness.job import Job
 from harness.report import Report, read_report
@@ -33,9 +33,13 @@ def expect_fault(report: Report, ranks: list[int], kernel: str, line: Line | Non
 
 def expect_mentions(report: Report, *patterns: str | Line) -> None:
     """Each pattern or source line is in the text report, however that is wrapped."""
+    assert _unmentioned(report, patterns) == []
+
+
+def _unmentioned(report: Report, patterns: Iterable[str | Line]) -> list[str]:
     text = " ".join(report.text.split())
-    for pattern in patterns:
-        assert re.search(pattern if isinstance(pattern, str) else rf"{re.escape(str(pattern))}\b", text)
+    wanted = [pattern if isinstance(pattern, str) else rf"{re.escape(str(pattern))}\b" for pattern in patterns]
+    return [pattern for pattern in wanted if not re.search(pattern, text)]
 
 
 def expect_nothing_found(job: Job, *, even: bool = True) -> Report:
@@ -101,12 +105,26 @@ def await_verdict(job: Job, kind: str, rank: int | None = None) -> Report:
     return await_report(job, lambda report: report.kind == kind, f"the verdict {kind}")
 
 
+def await_finding(
+    job: Job, kind: str, ranks: list[int], line: Line | None = None, mentions: Iterable[str | Line] = ()
+) -> Report:
+    """For a hang. Its report grows as ranks arrive and record their stacks, so all that is expected is awaited."""
+
+    def is_whole(report: Report) -> bool:
+        found = (report.kind, report.ranks) == (kind, ranks) and line in (None, report.line)
+        return found and not _unmentioned(report, mentions)
+
+    report = await_report(job, is_whole, f"the verdict {kind} for ranks {ranks}")
+    expect_finding(report, kind, ranks, line)
+    return report
+
+
 def await_report(job: Job, condition: Callable[[Report], object], what: str = "the verdict") -> Report:
     """For a job that may hang, fail or finish. Until its first rank is armed, there is nothing to read."""
 
-    def holds() -> object:
+    def read() -> Report | None:
         report = job.report()
-        return report.json and condition(report)
+        return report if report.json and condition(report) else None
 
-    wait_until(holds, what, job.backend.patience, POLL_SECONDS)
-    return job.report()  # the text of the last one is older than its JSON
+    # A report's text is read before its JSON. The second one's lies between two that meet the condition.
+    return wait_until(lambda: read() and read(), what, job.backend.patience, POLL_SECONDS)

@@ -3,7 +3,7 @@
 import pytest
 
 from harness import marked
-from harness.expect import await_report, expect_finding
+from harness.expect import await_finding
 from launchers.support import ENV, JOBS, MARKS, TRAIN, attempts, expect_verdict, log_of, need
 
 pytestmark = MARKS
@@ -45,5 +45,4 @@ def test_a_rank_that_waits_in_mpi_is_the_victim(launch, mpirun, library):
     need(mpirun.split()[0])
     guarded = ["ncclguard", "run", "--stall", 2, "--", "python3", JOBS / "in_mpi.py", library]
     job = launch(*mpirun.split(), "-n", 2, *guarded, shim=False, env=ENV)
-    report = await_report(job, lambda report: report.kind == "rank_stalled")
-    expect_finding(report, "rank_stalled", [0], marked(JOBS / "in_mpi.py", "hang"))
+    await_finding(job, "rank_stalled", [0], marked(JOBS / "in_mpi.py", "hang"))

@@ -3,7 +3,7 @@
 import pytest
 
 from harness.compare import run_beside_plain
-from harness.expect import await_verdict, expect_finding, expect_healthy, expect_mentions
+from harness.expect import await_finding, expect_finding, expect_healthy, expect_mentions
 
 PROGRAM = "tests/programs/nccl_calls.cu"
 MODES = pytest.mark.parametrize("mode", ["watch", "strict"])
@@ -46,8 +46,8 @@ def test_a_failed_group_takes_no_number_and_keeps_nccls_own_warning(launch, mode
 def test_a_collective_that_another_thread_launches_later_is_not_taken_for_finished(launch):
     job = launch(PROGRAM, "non_blocking_late", ranks=2, env={"CUDASIM_NONBLOCKING_MS": 300, "NCCLGUARD_STALL": 2})
     job.reach_gate("late", rank=1)
-    report = await_verdict(job, "rank_stalled", rank=0)
-    assert report.ranks == [1]
+    job.wait_for("ncclguard: ", rank=0)
+    report = await_finding(job, "rank_stalled", [1])
     assert report.json["coverage"]["skipped"]["non_blocking"] > 0
     job.open_gate("late")
     assert (job.wait().statuses, job.report().kind) == ([0, 0], "none")

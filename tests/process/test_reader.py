@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD, READER, ROOT, SHIM, read_report, reader, sanitizers
-from harness.expect import await_verdict, expect_finding
+from harness.expect import await_finding, expect_finding
 
 FAULT = BUILD / "sim/examples/device_fault"
 HEALTHY = BUILD / "sim/examples/healthy"
@@ -216,7 +216,7 @@ def test_dump_and_report_work_on_a_live_job_and_state_records_agree(launch, tmp_
     assert waiter["process"][0]["state"] == "is running"
     assert "main thread" in reader("dump", "--rank", "1", tmp_path / "local").stdout
     # An idle rank writes its record about every 30 s.
-    expect_finding(await_verdict(job, "rank_stalled"), "rank_stalled", [1])
+    await_finding(job, "rank_stalled", [1])
     job.kill()
     shutil.rmtree(tmp_path / "local")
     expect_finding(job.report(), "rank_stalled", [1])

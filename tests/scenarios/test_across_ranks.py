@@ -6,7 +6,7 @@ import time
 import pytest
 
 from harness import marked
-from harness.expect import await_report, await_verdict, expect_finding, expect_mentions, expect_nothing_found
+from harness.expect import await_finding, await_report, expect_finding, expect_mentions, expect_nothing_found
 
 JOB = "tests/scenarios/jobs/disagreements.py"
 HEALTHY = "tests/programs/collectives_healthy.cu"
@@ -26,19 +26,19 @@ def joined(launch):
     return start
 
 
-def live_and_killed(job, kind, ranks, text=""):
-    """The reports of the hung job and of its remains. Until all ranks have got that far, the first may say less."""
-    live = await_report(job, lambda report: (report.kind, report.ranks) == (kind, ranks) and str(text) in report.text)
+def expect_live_and_killed(job, kind, ranks, line=None, mentions=()):
+    """The hung job and its remains get the same verdict."""
+    await_finding(job, kind, ranks, line, mentions)
     job.kill()
-    return live, job.report()
+    remains = job.report()
+    expect_finding(remains, kind, ranks, line)
+    expect_mentions(remains, *mentions)
 
 
 def test_a_rank_that_reduces_once_less(joined):
     script = "examples/collective_mismatch.py"
-    job = joined(script, ranks=3)
-    for report in live_and_killed(job, "collective_mismatch", [2]):
-        expect_finding(report, "collective_mismatch", [2], marked(script, "gradients"))
-        expect_mentions(report, marked(script, "loss"), r"\b4\b")  # after the one in join() and two losses
+    mentions = marked(script, "loss"), r"\b4\b"  # after the one in join() and two losses
+    expect_live_and_killed(joined(script, ranks=3), "collective_mismatch", [2], marked(script, "gradients"), mentions)
 
 
 def test_a_barrier_that_paired_with_the_wrong_one_is_named_as_the_start(joined):
@@ -50,14 +50,12 @@ def test_a_barrier_that_paired_with_the_wrong_one_is_named_as_the_start(joined):
 
 
 def test_a_rank_that_skips_a_call_on_another_communicator_is_named_with_that_call(joined):
-    for report in live_and_killed(joined(JOB, "idle_expert", ranks=2), "collective_mismatch", [1]):
-        expect_finding(report, "collective_mismatch", [1], marked(JOB, "exchange"))
+    expect_live_and_killed(joined(JOB, "idle_expert", ranks=2), "collective_mismatch", [1], marked(JOB, "exchange"))
 
 
 def test_two_ranks_with_different_counts_are_both_shown_and_neither_blamed(joined):
-    for report in live_and_killed(joined(JOB, "uneven_gather", ranks=2), "collective_mismatch", []):
-        expect_finding(report, "collective_mismatch", [])
-        expect_mentions(report, "all-gather", r"\b41 float32", r"\b40 float32")
+    calls = "all-gather", r"\b41 float32", r"\b40 float32"
+    expect_live_and_killed(joined(JOB, "uneven_gather", ranks=2), "collective_mismatch", [], mentions=calls)
 
 
 def test_different_types_are_found_though_the_job_succeeded(run):
@@ -70,16 +68,13 @@ def test_different_types_are_found_though_the_job_succeeded(run):
 
 def test_two_groups_in_opposite_order(joined):
     script = "examples/deadlock.py"
-    for report in live_and_killed(joined(script, ranks=2), "deadlock", [0, 1]):
-        expect_finding(report, "deadlock", [0, 1])
-        expect_mentions(report, marked(script, "dense first"), marked(script, "sparse first"))
+    lines = marked(script, "dense first"), marked(script, "sparse first")
+    expect_live_and_killed(joined(script, ranks=2), "deadlock", [0, 1], mentions=lines)
 
 
 def test_a_batch_skipped_after_running_out_of_memory(joined):
     job = joined(JOB, "skipped_batch", ranks=3)
-    for report in live_and_killed(job, "collective_mismatch", [2]):
-        expect_finding(report, "collective_mismatch", [2])
-        expect_mentions(report, "alloc", marked(JOB, "allocation"))
+    expect_live_and_killed(job, "collective_mismatch", [2], mentions=["alloc", marked(JOB, "allocation")])
 
 
 def test_a_killed_rank_among_peers_that_torchrun_ends(run):
@@ -92,28 +87,24 @@ def test_a_killed_rank_among_peers_that_torchrun_ends(run):
 def test_a_killed_rank_among_peers_that_wait_or_fail(joined):
     job = joined("examples/rank_died.py", ranks=3)
     job.wait_until(lambda: job.ranks[1].status == -signal.SIGKILL, "the death of rank 1")
-    expect_finding(await_verdict(job, "rank_died", rank=0), "rank_died", [1])
+    job.wait_for("ncclguard: ", rank=0)
+    await_finding(job, "rank_died", [1])
 
 
 def test_a_rank_blocked_on_its_data(joined):
     script = "examples/rank_stalled.py"
-    line = marked(script, "wait")
-    for report in live_and_killed(joined(script, ranks=3), "rank_stalled", [1], line):
-        expect_finding(report, "rank_stalled", [1], line)
+    expect_live_and_killed(joined(script, ranks=3), "rank_stalled", [1], marked(script, "wait"))
 
 
 @pytest.mark.sim
 def test_a_rank_that_never_returns_from_nccl(launch):
     hang = {1: {"CUDASIM_INJECT": "call=ncclAllReduce,nth=3,code=hang"}}
     job = launch("examples/healthy.cu", ranks=3, env=QUICK_STALL, rank_env=hang)
-    for report in live_and_killed(job, "rank_stalled", [1], "ncclAllReduce"):
-        expect_finding(report, "rank_stalled", [1])
-        expect_mentions(report, r"NCCL 2\.\d+\.\d+")
+    expect_live_and_killed(job, "rank_stalled", [1], mentions=["ncclAllReduce", r"NCCL 2\.\d+\.\d+"])
 
 
 def test_an_exception_and_then_a_teardown_that_blocks(joined):
-    for report in live_and_killed(joined(JOB, "exception_then_join", ranks=3), "exception", [2], marked(JOB, "raise")):
-        expect_finding(report, "exception", [2], marked(JOB, "raise"))
+    expect_live_and_killed(joined(JOB, "exception_then_join", ranks=3), "exception", [2], marked(JOB, "raise"))
 
 
 def test_an_exception_and_then_destroy_process_group(joined):
@@ -156,7 +147,8 @@ def test_victims_whose_kernels_time_out_on_a_late_peer_are_not_blamed(launch, ke
 def test_a_long_compile_on_one_rank_is_no_finding_once_it_has_ended(launch):
     job = launch(HEALTHY, "long_compile", ranks=2, env=QUICK_STALL)
     job.reach_gate("pause", rank=1)
-    expect_finding(await_verdict(job, "rank_stalled", rank=0), "rank_stalled", [1])
+    job.wait_for("ncclguard: ", rank=0)
+    await_finding(job, "rank_stalled", [1])
     job.open_gate("pause")
     assert job.wait().statuses == [0, 0]
     expect_nothing_found(job)

@@ -1,7 +1,7 @@
 """Hangs that are cancelled before a stall is recorded, and waits outside NCCL."""
 
 from harness import marked
-from harness.expect import await_report, cancel_when_idle, expect_finding, expect_mentions
+from harness.expect import await_finding, await_report, cancel_when_idle, expect_finding, expect_mentions
 
 JOB = "tests/scenarios/jobs/on_the_host.py"
 HANG = marked(JOB, "hang")
@@ -16,8 +16,7 @@ def test_a_cancelled_hang_says_who_waited_for_whom(launch):
 def test_a_wait_before_any_communicator_exists(launch):
     job = launch(JOB, "late_to_join", ranks=2, env={"NCCLGUARD_STALL": 3})
     job.wait_for("stuck", rank=0)
-    report = await_report(job, lambda report: report.kind == "rank_stalled")
-    expect_finding(report, "rank_stalled", [0], HANG)
+    await_finding(job, "rank_stalled", [0], HANG)
 
 
 def test_a_rank_that_times_out_on_the_host_is_the_victim(run):

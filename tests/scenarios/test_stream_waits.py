@@ -5,7 +5,7 @@ import time
 import pytest
 
 from harness import marked, read_report
-from harness.expect import await_verdict, expect_fault, expect_finding, expect_healthy, expect_nothing_found
+from harness.expect import await_finding, expect_fault, expect_healthy, expect_nothing_found
 
 PROGRAM = "tests/programs/stream_waits.cu"
 STALL_SECONDS = 2
@@ -18,8 +18,7 @@ QUICK_STALL = {"NCCLGUARD_STALL": STALL_SECONDS}
 )
 def test_the_wait_is_named_and_not_the_kernel_behind_it(launch, case, call):
     job = launch(PROGRAM, case, ranks=1, env=QUICK_STALL)
-    report = await_verdict(job, "rank_stalled")
-    expect_finding(report, "rank_stalled", [0], marked(PROGRAM, case))
+    report = await_finding(job, "rank_stalled", [0], marked(PROGRAM, case))
     job.wait_for("ncclguard: {")
     (job.folder / "log.txt").write_text(job.stderr)
     for each in report, read_report(job.folder / "log.txt"):
@@ -40,13 +39,12 @@ def test_a_wait_with_nothing_behind_it_is_no_stall(launch):
 
 
 def test_a_wait_that_holds_up_another_streams_collective_is_named(launch):
-    report = await_verdict(launch(PROGRAM, "collective_behind_an_event", ranks=2, env=QUICK_STALL), "rank_stalled")
-    expect_finding(report, "rank_stalled", [1], marked(PROGRAM, "value"))
+    job = launch(PROGRAM, "collective_behind_an_event", ranks=2, env=QUICK_STALL)
+    await_finding(job, "rank_stalled", [1], marked(PROGRAM, "value"))
 
 
 def test_a_wait_that_holds_nothing_up_is_not_blamed_for_a_late_rank(launch):
-    report = await_verdict(launch(PROGRAM, "idle_beside_a_late_rank", ranks=3, env=QUICK_STALL), "rank_stalled")
-    expect_finding(report, "rank_stalled", [2])
+    report = await_finding(launch(PROGRAM, "idle_beside_a_late_rank", ranks=3, env=QUICK_STALL), "rank_stalled", [2])
     assert "cuStreamWaitValue32" not in report.text
 
 
