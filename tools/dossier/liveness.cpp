@@ -124,7 +124,7 @@ Process load_with_liveness(const std::shared_ptr<Bytes>& bytes, const std::strin
   if (has_ended(process)) return process;
   const Writer writer = find_writer(process);
   if (writer == Writer::kRunning) {
-    process.live = process.current;
+    if (process.current) process.mark_live();
     return process;
   }
   // It may have ended since it was read, and then the record of how is there now.

@@ -32,7 +32,30 @@ void bound(int32_t& rank, int32_t& size) {
   if (rank < 0 || rank >= (size < 0 ? kMostRanks : size)) rank = -1;
 }
 
+// Work also returns when its communicator fails or is aborted, and that is no recovery.
+bool has_got_past(const Process& process, const format::Incident& stall) {
+  const auto was_cut_off = [&](const format::Communicator& it) {
+    return it.state == format::CommunicatorState::kFailed || it.ended >= stall.time;
+  };
+  if (std::ranges::any_of(process.communicators, was_cut_off)) return false;
+  if (stall.stream != 0) return process.finished(stall.stream, stall.ordinal);
+  if (stall.call != 0) {
+    return std::ranges::none_of(
+        process.threads, [&](const format::Thread& it) { return it.call == stall.call && it.entered < stall.time; });
+  }
+  const format::Collective* unlaunched = process.collective(stall.collective);
+  return unlaunched != nullptr && unlaunched->state == format::CollectiveState::kLaunched;
+}
+
 }  // namespace
+
+// The shim marks a stall as recovered only at its next look, which may be a second or more away.
+void Process::mark_live() {
+  live = true;
+  if (incidents.empty()) return;
+  format::Incident& newest = incidents.back();
+  if (newest.kind == format::IncidentKind::kStall && has_got_past(*this, newest)) newest.flags |= format::kRecovered;
+}
 
 void Process::put_in_order() {
   sort_by(incidents, &format::Incident::seq);

@@ -117,6 +117,7 @@ class Process {
   std::function<History(format::Site, Process& excerpt)> read_stack;  // innermost first; may be empty
   void take_newest_launch(const std::vector<format::Launch>& launches);
   void take_main_thread(const std::vector<format::ThreadStack>& stacks);
+  void mark_live();
   void put_in_order();  // sorts the tables, and makes ranks and sizes that cannot be right -1
 
  private:

@@ -283,7 +283,9 @@ void JobBuilder::kill_all() {
 std::vector<dossier::Process> JobBuilder::load(const std::set<int>& missing) const {
   std::vector<dossier::Process> processes;
   for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
-    if (!missing.contains(rank)) processes.emplace_back(ranks_[rank].journal.load()).live = running(rank);
+    if (missing.contains(rank)) continue;
+    processes.push_back(ranks_[rank].journal.load());
+    if (running(rank)) processes.back().mark_live();
   }
   return processes;
 }

@@ -254,7 +254,7 @@ class FolderBuilder {
   // As the loader finds it: a copy that has no ending says nothing about its process now.
   void keep(const RankFile& file, int rank) {
     dossier::Process& process = folder_.read.processes.emplace_back(file.journal.load());
-    process.live = file.running && !file.copied;
+    if (file.running && !file.copied) process.mark_live();
     process.current = !file.copied || process.self.ending != Ending::kNone;
     folder_.owners.push_back({folder_.attempts.size() - 1, rank});
   }

@@ -338,6 +338,59 @@ TEST(Stall, AnOldRecordShowsNoRankAsAbsent) {
   EXPECT_TRUE(says(judge(std::move(processes)), Kind::kRankStalled, {1}));
 }
 
+TEST(Stall, IsOverOnceItsWorkHasFinishedThoughTheShimHasNotYetMarkedIt) {
+  JobBuilder job = warm_job(2);
+  job.call(0, kWorld);
+  job.pass(120 * kSecond);
+  format::Incident& stall = job.incident(0, IncidentKind::kStall);
+  stall.stream = 1;
+  stall.ordinal = job.journal(0).at<format::Stream>(0).submitted;
+  EXPECT_TRUE(says(job.judge(), Kind::kRankStalled, {1}));
+  job.step(kWorld, {}, {0});
+  EXPECT_TRUE(says(job.judge(), Kind::kNone, {}));
+  job.call(1, kWorld);  // the next call finds the rank that had waited a moment behind
+  EXPECT_TRUE(says(job.judge(), Kind::kNone, {}));
+}
+
+TEST(Stall, IsNotOverWhereAnAbortLetItsWorkReturn) {
+  JobBuilder job = warm_job(2);
+  job.call(0, kWorld);
+  job.pass(120 * kSecond);
+  format::Incident& stall = job.incident(0, IncidentKind::kStall);
+  stall.stream = 1;
+  stall.ordinal = job.journal(0).at<format::Stream>(0).submitted;
+  job.end(0, kWorld).state = format::CommunicatorState::kAborted;
+  job.end(0, kWorld).ended = job.now();
+  job.finish_all(0);
+  EXPECT_TRUE(says(job.judge(), Kind::kRankStalled, {1}));
+}
+
+TEST(Stall, InACallIsOverOnceThatCallHasReturned) {
+  JobBuilder job = warm_job(1);
+  job.inside(0, "ncclGroupEnd");
+  job.pass(120 * kSecond);
+  format::Thread& thread = job.journal(0).at<format::Thread>(0);
+  job.incident(0, IncidentKind::kStall).call = thread.call;
+  EXPECT_NE(job.judge().kind(), Kind::kNone);
+  thread.entered = job.now() + 1;
+  EXPECT_TRUE(says(job.judge(), Kind::kNone, {}));
+  thread.call = 0;
+  EXPECT_TRUE(says(job.judge(), Kind::kNone, {}));
+}
+
+TEST(Stall, OfAnUnlaunchedCollectiveIsOverOnceThatIsLaunched) {
+  JobBuilder job = warm_job(1);
+  job.call(0, kWorld);
+  auto& call = job.journal(0).at<format::Collective>(job.calls(0) - 1);
+  call.state = format::CollectiveState::kInProgress;
+  job.pass(120 * kSecond);
+  job.incident(0, IncidentKind::kStall).collective = job.calls(0);
+  EXPECT_NE(job.judge().kind(), Kind::kNone);
+  call.state = format::CollectiveState::kLaunched;
+  job.settle();
+  EXPECT_TRUE(says(job.judge(), Kind::kNone, {}));
+}
+
 TEST(Death, AKilledRankAmongPeersThatTheLauncherStops) {
   JobBuilder job = warm_job(4, 4);
   job.kill(2);
