@@ -82,5 +82,5 @@ def test_a_stopped_rank_is_frozen(launch):
     job = launch(JOB, ranks=2)
     job.wait_for("stepping")
     job.ranks[1].signal(signal.SIGSTOP)
-    status = await_status(job, lambda it: it["processes"][1]["state"] == "frozen", "the frozen rank")
+    status = await_status(job, lambda it: it["awaited"] and it["processes"][1]["state"] == "frozen", "the frozen rank")
     assert (status["awaited"], status["processes"][0]["waits_for"]) == ([1], [1])

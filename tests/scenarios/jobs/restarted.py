@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 import torch
-from support import RANK, share
+from support import RANK, await_file, share
 
 
 class UniqueId(ctypes.Structure):
@@ -21,6 +21,8 @@ def new_id():
 
 nccl = ctypes.CDLL("libnccl.so.2")
 torch.ones(1, device="cuda")
+Path(f"armed{RANK}").touch()
+await_file(f"armed{1 - RANK}")  # in a log, a rank that starts after its peer's last line belongs to a later attempt
 kept = Path(os.environ["STORE"])
 is_restart = kept.exists()
 raw = (kept.read_bytes() if RANK == 1 else new_id()) if is_restart else share(new_id)
