@@ -73,17 +73,23 @@ Mappings read_mappings() {
 
 // MPI spins while it waits, and a running thread cannot be unwound from outside. But its stack can be watched. Earlier
 // calls leave addresses there too, so only a word that turns from one address in MPI into another shows that MPI runs.
+// On a crowded host the thread may wait long for a core, so a sample counts only if the stack has changed.
 std::string spinning_mpi_call() {
   constexpr uintptr_t kDeepestStack = 256 << 10;
   constexpr int kSamples = 64;
   constexpr uint64_t kPause = 200 * safe::kMicrosecond;
+  constexpr uint64_t kLongestWatch = 250 * safe::kMillisecond;
   const Mappings mappings = read_mappings();
   if (!mappings.has_mpi) return {};
   const uintptr_t bytes = std::min(mappings.stack.end - mappings.stack.begin, kDeepestStack);
   std::vector<uintptr_t> before(bytes / sizeof(uintptr_t));
   std::vector<uintptr_t> now(before.size());
-  for (int sample = 0; sample < kSamples; ++sample, before.swap(now), safe::sleep_until(safe::deadline_in(kPause))) {
+  const uint64_t deadline = safe::deadline_in(kLongestWatch);
+  for (int samples = 0; samples < kSamples && safe::time_until(deadline) != 0;
+       before.swap(now), safe::sleep_until(safe::deadline_in(kPause))) {
     if (!safe::read_memory(now.data(), reinterpret_cast<void*>(mappings.stack.end - bytes), bytes)) break;
+    if (now == before) continue;
+    ++samples;
     for (size_t slot = now.size(); slot-- > 0;) {
       if (now[slot] == before[slot] || !mappings.is_mpi(now[slot]) || !mappings.is_mpi(before[slot])) continue;
       for (; slot < now.size(); ++slot) {

@@ -11,7 +11,7 @@ namespace ncclguard::health {
 bool is_in_c10d(format::Site native);
 
 // The function of MPI's that the main thread is inside: "MPI_Barrier", or "MPI" where its name is not known, or
-// nothing. `native` is the thread's stack if it is blocked, else 0. For a running thread this takes some milliseconds.
+// nothing. `native` is the thread's stack if it is blocked, else 0. For a running thread this takes up to 0.25 s.
 std::string mpi_call(format::Site native);
 
 }  // namespace ncclguard::health
