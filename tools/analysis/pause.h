@@ -22,9 +22,6 @@ struct Pause {
 };
 Pause find_pause(const Job& job);
 
-// How long `earlier` came before `later`; 0 if it did not.
-inline Nanos before(Nanos later, Nanos earlier) { return later - std::min(later, earlier); }
-
 // When it last finished GPU work, else when it started.
 Nanos last_progress(const Process& process);
 Nanos stall_time(const Process& process);  // its NCCLGUARD_STALL

@@ -35,9 +35,7 @@ bool had_work_overdue(const Process& process, const Incident& abort) {
 
 }  // namespace
 
-Nanos time_out_of(const Incident& abort) {
-  return abort.time - std::min<Nanos>(abort.time, abort.polled_ms_ago * (kSecond / 1000));
-}
+Nanos time_out_of(const Incident& abort) { return before(abort.time, abort.polled_ms_ago * (kSecond / 1000)); }
 
 Notice heeded_notice(const Process& process) {
   const format::Process& self = process.self;

@@ -21,6 +21,7 @@ namespace ncclguard::diagnosis {
 
 namespace ranges = std::ranges;
 using dossier::Attempt, dossier::Group, dossier::kSecond, dossier::Member, dossier::Process, dossier::WallTime;
+using dossier::before;
 using format::Collective, format::Communicator, format::Incident, format::IncidentKind;
 using format::Launch, format::LaunchKind, format::Nanos, format::Operation;
 using sites::contains, vendor::mentions;

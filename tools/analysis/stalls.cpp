@@ -25,7 +25,7 @@ Nanos stuck_time(const Job& job, const Process& process) {
   const Nanos cut_off = aborted == 0 && end_of(process) == End::kFailed ? process.self.ended : aborted;
   const Wait* wait = cut_off != 0 ? job.waits().oldest(process) : nullptr;
   const Nanos shortest = aborted != 0 ? kShortestTimeOut : kShortestOwnTimeOut;
-  return wait != nullptr && cut_off - std::min(cut_off, wait->party(process).since()) >= shortest ? cut_off : 0;
+  return wait != nullptr && before(cut_off, wait->party(process).since()) >= shortest ? cut_off : 0;
 }
 
 const Process* first_stuck(const Job& job) {

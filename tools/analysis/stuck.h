@@ -10,7 +10,7 @@ inline constexpr Nanos kLongKernel = kSecond / 2;
 
 // How long polls saw the stream stand at that launch.
 inline Nanos standing_time(const format::Stream& stream, const Launch& head) {
-  return stream.polled - std::min(stream.polled, std::max(stream.moved, head.time));
+  return before(stream.polled, std::max(stream.moved, head.time));
 }
 
 // Whether that operation cannot start until `work` has ended. Across streams this reads the process's history.

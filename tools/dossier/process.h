@@ -4,6 +4,7 @@
 // look up ids through the functions below, and give every switch a default.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -20,6 +21,9 @@ namespace ncclguard::dossier {
 // Nanoseconds since 1970 by the clock of the writer's host. Hosts' clocks differ.
 using WallTime = int64_t;
 inline constexpr int64_t kSecond = 1'000'000'000;
+
+// How long `earlier` came before `later`; 0 if it did not.
+inline format::Nanos before(format::Nanos later, format::Nanos earlier) { return later - std::min(later, earlier); }
 
 inline constexpr size_t kDeepestStack = 512;  // also ends a cycle in a damaged table
 

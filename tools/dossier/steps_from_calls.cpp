@@ -9,7 +9,7 @@ using format::Collective;
 using format::Micros;
 using format::Nanos;
 
-Micros micros_between(Nanos from, Nanos to) { return format::micros(to - std::min(from, to)); }
+Micros micros_between(Nanos from, Nanos to) { return format::micros(before(to, from)); }
 
 // Only the host's calls were timed, so only a late host shows. A host that never waits for its GPU calls long before
 // the GPU arrives, and says nothing.

@@ -21,7 +21,7 @@ void spread(std::vector<Span>& spans, size_t first, Nanos seen) {
   for (size_t index = first; index < spans.size(); ++index) {
     Span& span = spans[index];
     span.begin = std::max(cursor, span.launch->time);
-    cursor = span.end = span.begin + (seen - std::min(seen, span.begin)) / (spans.size() - index);
+    cursor = span.end = span.begin + before(seen, span.begin) / (spans.size() - index);
   }
 }
 

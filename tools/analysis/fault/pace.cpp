@@ -20,7 +20,7 @@ Pace::Pace(const Process& process) {
     Nanos start = std::max(batch.previous_poll, batch.launches.front()->time);
     for (const Launch* finished : batch.launches) {
       if (finished->kind == LaunchKind::kKernel) {
-        durations_[key(*finished)].push_back(launch.seen_finished - std::min(start, launch.seen_finished));
+        durations_[key(*finished)].push_back(before(launch.seen_finished, start));
       }
       start = launch.seen_finished;
     }

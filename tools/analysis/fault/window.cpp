@@ -114,7 +114,7 @@ Nanos poll_gap(const FaultContext& fault, const format::Stream& stream) {
     blind = 0;
     for (const format::Stream& each : fault.process->streams) blind = std::max(blind, each.polled);
   }
-  return blind - std::min(blind, stream.polled);
+  return before(blind, stream.polled);
 }
 
 std::vector<Window> find_windows(const FaultContext& fault) {
