@@ -35,6 +35,14 @@ def attempt(run, backend, root):
 
 
 @pytest.fixture
+def live_run(launch, root):
+    """Starts a process of the job, which lives until its gate `end` opens."""
+    return lambda job, **more: launch(
+        STEPS, "arm", "gate=end", env={"NCCLGUARD_DIR": root, "NCCLGUARD_JOB": job, **more}
+    )
+
+
+@pytest.fixture
 def locks(build):
     """The settings of a process on a file system whose locks are odd in the given way."""
     library = build("odd_locks.c", "locks.so")
@@ -134,18 +142,16 @@ def test_files_that_cannot_be_read_count_too(attempt, root, file):
     assert not damaged.parent.exists()
 
 
-def test_a_process_that_lives_on_does_not_keep_every_run_of_its_job(attempt, launch, root):
-    live = launch(STEPS, "arm", "gate=end", env={"NCCLGUARD_DIR": root, "NCCLGUARD_JOB": "a"})
-    live.reach_gate("end")
+def test_a_process_that_lives_on_does_not_keep_every_run_of_its_job(attempt, live_run):
+    live_run("a").reach_gate("end")
     runs = [attempt("a", "arm", "exit=1", keep=0) for _ in range(12)]
     assert [folder.exists() for folder in runs[-3:]] == [False, False, True]
 
 
-def test_a_large_folder_is_kept_within_the_limit_by_its_index(attempt, launch, root):
+def test_a_large_folder_is_kept_within_the_limit_by_its_index(attempt, live_run, root):
     def prune(job, keep, finished):
         """An exit cuts pruning short, so the process lives until the last step, which is to update the index."""
-        env = {"NCCLGUARD_DIR": root, "NCCLGUARD_JOB": job, "NCCLGUARD_KEEP": keep}
-        process = launch(STEPS, "arm", "gate=end", env=env)
+        process = live_run(job, NCCLGUARD_KEEP=keep)
         process.wait_until(finished, "the end of pruning")
         process.open_gate("end")
         process.wait()
@@ -165,7 +171,7 @@ def test_a_large_folder_is_kept_within_the_limit_by_its_index(attempt, launch, r
     assert {folder.parent.name for folder in folders(root)} == {"model", "c", marked.parent.name}
 
 
-def test_on_a_slow_disk_an_exit_leaves_the_rest_of_pruning_to_the_next_process(attempt, launch, root, build):
+def test_on_a_slow_disk_an_exit_leaves_the_rest_of_pruning_to_the_next_process(attempt, live_run, build):
     model = attempt("model", "arm", "exit=1")
     old = [clone(model, f"job{age}", days_old=2 + age) / "journal" for age in range(20)]
     slow = {"LD_PRELOAD": f"{SHIM} {build('slow_removal.c', 'slow.so')}", "REMOVAL_MS": 200}
@@ -173,7 +179,7 @@ def test_on_a_slow_disk_an_exit_leaves_the_rest_of_pruning_to_the_next_process(a
     left = [journal for journal in old if journal.exists()]
     assert left
     assert left == old[: len(left)]
-    later = launch(STEPS, "arm", "gate=end", env={"NCCLGUARD_DIR": root, "NCCLGUARD_JOB": "b", "NCCLGUARD_KEEP": 0})
+    later = live_run("b", NCCLGUARD_KEEP=0)
     later.wait_until(lambda: not any(journal.exists() for journal in old), "the removal of the rest")
 
 
@@ -185,21 +191,19 @@ def test_the_fallback_folder_is_pruned_too(run, tmp_path):
     assert [path.name for path in tmp_path.glob("ncclguard-*/*")] == ["c"]
 
 
-def test_a_live_run_is_kept_with_its_ranks_that_have_ended(attempt, launch, root):
-    live = launch(STEPS, "arm", "gate=end", env={"NCCLGUARD_DIR": root, "NCCLGUARD_JOB": "a"})
-    live.reach_gate("end")
+def test_a_live_run_is_kept_with_its_ranks_that_have_ended(attempt, live_run, root):
+    live_run("a").reach_gate("end")
     attempt("a", "arm")
     unrelated = attempt("b", "arm")
     attempt("c", "arm", keep=0)
     assert (len(list((root / "a").iterdir())), unrelated.exists()) == (2, False)
 
 
-def test_a_launch_beside_a_long_lived_process_is_not_cut(attempt, launch, root):
-    env = {"NCCLGUARD_DIR": root, "NCCLGUARD_JOB": "a"}
-    launch(STEPS, "arm", "gate=end", env=env).reach_gate("end")
+def test_a_launch_beside_a_long_lived_process_is_not_cut(attempt, live_run):
+    live_run("a").reach_gate("end")
     for _ in range(8):
         attempt("a", "arm")
-    launch(STEPS, "arm", "gate=end", env={**env, "RANK": 0, "WORLD_SIZE": 2}).reach_gate("end")
+    live_run("a", RANK=0, WORLD_SIZE=2).reach_gate("end")
     failed = attempt("a", "arm", "abort", RANK=1, WORLD_SIZE=2)
     attempt("b", "arm", "exit=1", keep=0)
     assert failed.exists()
@@ -269,9 +273,9 @@ def test_a_failure_that_is_followed_by_an_exec_is_not_clean(attempt):
 
 
 @pytest.mark.parametrize("how", ["refused", "per-node"])
-def test_where_locks_cannot_tell_the_heartbeat_does(attempt, launch, root, locks, how):
+def test_where_locks_cannot_tell_the_heartbeat_does(attempt, live_run, root, locks, how):
     first_failure = attempt("a", "arm", "exit=1")
-    live = launch(STEPS, "arm", "gate=end", env={"NCCLGUARD_DIR": root, "NCCLGUARD_JOB": "a", **locks(how)})
+    live = live_run("a", **locks(how))
     live.reach_gate("end")
     [folder] = set(folders(root)) - {first_failure}
     if how == "per-node":

@@ -338,13 +338,18 @@ TEST(Stall, AnOldRecordShowsNoRankAsAbsent) {
   EXPECT_TRUE(says(judge(std::move(processes)), Kind::kRankStalled, {1}));
 }
 
-TEST(Stall, IsOverOnceItsWorkHasFinishedThoughTheShimHasNotYetMarkedIt) {
+JobBuilder rank_0_stalled_on_its_stream() {
   JobBuilder job = warm_job(2);
   job.call(0, kWorld);
   job.pass(120 * kSecond);
   format::Incident& stall = job.incident(0, IncidentKind::kStall);
   stall.stream = 1;
   stall.ordinal = job.journal(0).at<format::Stream>(0).submitted;
+  return job;
+}
+
+TEST(Stall, IsOverOnceItsWorkHasFinishedThoughTheShimHasNotYetMarkedIt) {
+  JobBuilder job = rank_0_stalled_on_its_stream();
   EXPECT_TRUE(says(job.judge(), Kind::kRankStalled, {1}));
   job.step(kWorld, {}, {0});
   EXPECT_TRUE(says(job.judge(), Kind::kNone, {}));
@@ -353,12 +358,7 @@ TEST(Stall, IsOverOnceItsWorkHasFinishedThoughTheShimHasNotYetMarkedIt) {
 }
 
 TEST(Stall, IsNotOverWhereAnAbortLetItsWorkReturn) {
-  JobBuilder job = warm_job(2);
-  job.call(0, kWorld);
-  job.pass(120 * kSecond);
-  format::Incident& stall = job.incident(0, IncidentKind::kStall);
-  stall.stream = 1;
-  stall.ordinal = job.journal(0).at<format::Stream>(0).submitted;
+  JobBuilder job = rank_0_stalled_on_its_stream();
   job.end(0, kWorld).state = format::CommunicatorState::kAborted;
   job.end(0, kWorld).ended = job.now();
   job.finish_all(0);
