@@ -10,7 +10,7 @@ demo: setup
 	@$(MAKE) $(AGAIN) reader shim $(PRIVATE)/gpu/demo $(PRIVATE)/sim/demo
 	$(READER) demo
 
-SOURCE_FOLDERS := include shim tools tests examples
+SOURCE_FOLDERS := include python shim tools tests examples
 find_sources = $(sort $(shell find $(SOURCE_FOLDERS) -type f \( $1 \)))
 TIDY_SOURCES := $(call find_sources,-name '*.cpp' -o -name '*.cu')
 HEADERS = $(call find_sources,-name '*.h' -o -name '*.cuh')

@@ -56,4 +56,14 @@ void* find_symbol(void* library, const char* name) {
   return symbol;
 }
 
+void write_shipped_folder(safe::Writer& folder) {
+  Dl_info shim{};
+  std::array<char, PATH_MAX> path{};
+  if (dladdr(reinterpret_cast<void*>(&write_shipped_folder), &shim) == 0 ||
+      realpath(shim.dli_fname, path.data()) == nullptr)
+    return;
+  const std::string_view file = path.data();
+  folder << file.substr(0, file.rfind('/')) << "/ncclguard/";
+}
+
 }  // namespace ncclguard::callsite

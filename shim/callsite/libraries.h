@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "safe/writer.h"
+
 namespace ncclguard::callsite {
 
 // Grows whenever a library is loaded.
@@ -14,6 +16,9 @@ bool is_loaded(std::string_view name_prefix);
 
 // A handle for the first such library, or null. The library then stays loaded.
 void* open_loaded(std::string_view name_prefix);
+
+// The folder beside the shim that holds what it opens at run time, with a final slash. Nothing if that is not known.
+void write_shipped_folder(safe::Writer& folder);
 
 // dlsym that leaves no error behind for the job's dlerror().
 void* find_symbol(void* library, const char* name);

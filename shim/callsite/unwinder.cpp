@@ -115,14 +115,6 @@ Unwound unwind_blocked(Addresses& addresses) {
 
 using Path = safe::Buffer<PATH_MAX>;
 
-void write_shipped_folder(Path& folder) {
-  Dl_info shim{};
-  std::array<char, PATH_MAX> path{};
-  if (dladdr(&g_unwind, &shim) == 0 || realpath(shim.dli_fname, path.data()) == nullptr) return;
-  const std::string_view file = path.data();
-  folder << file.substr(0, file.rfind('/')) << "/ncclguard/";
-}
-
 void* open_library(Path& folder, std::string_view name) {
   const size_t length = folder.size();
   void* library = length == 0 ? nullptr : dlopen((folder << name).c_str(), RTLD_NOW | RTLD_LOCAL);

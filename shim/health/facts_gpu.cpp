@@ -9,6 +9,7 @@
 #include "health/facts_files.h"
 #include "health/facts_nvml.h"
 #include "health/facts_source.h"
+#include "health/gpu_uuid.h"
 #include "incident/incident.h"
 #include "incident/table.h"
 #include "safe/system.h"
@@ -17,15 +18,6 @@ namespace ncclguard::health {
 namespace {
 
 namespace fact = format::fact;
-
-std::string uuid_text(const format::Context& context) {
-  std::string text = "GPU";
-  for (size_t index = 0; index < sizeof(context.uuid); ++index) {
-    if (index == 0 || index == 4 || index == 6 || index == 8 || index == 10) text += '-';
-    text += fmt::format("{:02x}", context.uuid[index]);
-  }
-  return text;
-}
 
 class Gpu {
  public:
@@ -71,7 +63,7 @@ class Gpu {
     api_.nvmlDeviceGetCurrentClocksThrottleReasons(device_, &reasons);
     api_.nvmlDeviceGetTemperature(device_, nvml::kGpuSensor, &degrees);
     for (format::Context& context : incident::used_slots<format::Context>()) {
-      if (safe::load(context.id) == 0 || uuid_text(context) != uuid_) continue;
+      if (safe::load(context.id) == 0 || uuid_text(context.uuid) != uuid_) continue;
       safe::store(context.clock_mhz, static_cast<uint16_t>(now));
       safe::store(context.max_clock_mhz, static_cast<uint16_t>(most));
       safe::store(context.throttling, static_cast<uint16_t>(reasons));
@@ -213,7 +205,7 @@ class GpuFacts : public FactSource {
     for (const format::Context& context : incident::used_slots<format::Context>()) {
       const uint32_t id = safe::load(context.id);
       if (id == 0 || !contexts_.insert(id).second) continue;
-      const std::string uuid = uuid_text(context);
+      const std::string uuid = uuid_text(context.uuid);
       if (uuids_.empty()) start_nvml();
       if (uuids_.insert(uuid).second) add_gpu(uuid);
     }

@@ -10,21 +10,28 @@
 #include "progress/out_of_memory.h"
 #include "progress/poller.h"
 #include "progress/rollback.h"
+#include "salvage/reserve.h"
+#include "salvage/sharing.h"
 
 namespace ncclguard::hooks {
 namespace {
 
 using progress::AllocationKind;
 
-// A refused allocation has no effect, so it can be made again once the shim has given its own memory back.
-int make_allocation(Call& call, size_t bytes) {
-  const int result = call();
-  if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
+bool yield_guard_memory(size_t bytes) {
   const progress::Context* context = progress::current_context();
   guard::Station* station = context != nullptr ? guard::station_of(*context) : nullptr;
-  if (station == nullptr) return result;
+  if (station == nullptr) return false;
   progress::report_progress();
-  return station->yield_memory(bytes) ? call() : result;
+  return station->yield_memory(bytes);
+}
+
+// A refused allocation has no effect, so it can be made again once the shim has given its own memory back.
+int make_allocation(Call& call, size_t bytes) {
+  int result = call();
+  if (result == CUDA_ERROR_OUT_OF_MEMORY && yield_guard_memory(bytes)) result = call();
+  if (result == CUDA_ERROR_OUT_OF_MEMORY && salvage::yield_reserve()) result = call();
+  return result;
 }
 
 int allocation_result(const Call& call, int result, size_t bytes) {
@@ -38,12 +45,15 @@ int allocation_result(const Call& call, int result, size_t bytes) {
 
 void note(const Call& call, uint64_t base, uint64_t bytes, AllocationKind kind) {
   const progress::Context* context = progress::current_context();
-  progress::allocated({.base = base,
-                       .bytes = bytes,
-                       .kind = kind,
-                       .context = kind == AllocationKind::kPlain ? context : nullptr,
-                       .site = callsite::here(call.text()),
-                       .device = context != nullptr ? context->record->device : -1});
+  progress::Allocation allocation{.base = base,
+                                  .bytes = bytes,
+                                  .kind = kind,
+                                  .context = kind == AllocationKind::kPlain ? context : nullptr,
+                                  .site = callsite::here(call.text()),
+                                  .device = context != nullptr ? context->record->device : -1,
+                                  .for_nccl = for_nccl(call)};
+  progress::allocated(allocation);
+  salvage::share_new(allocation);
 }
 
 uint64_t base_of(CUdeviceptr address) {
@@ -96,6 +106,19 @@ int pooled_allocation(Call& call, const CUdeviceptr* base, size_t bytes) {
 }
 
 int other_allocation(Call& call, size_t bytes) { return allocation_result(call, make_allocation(call, bytes), bytes); }
+
+int create_physical(Call& call, const CUmemGenericAllocationHandle*, size_t bytes,
+                    const CUmemAllocationProp*& properties, unsigned long long) {
+  const CUmemAllocationProp* const own = properties;
+  const std::optional<CUmemAllocationProp> shareable =
+      for_nccl(call) ? std::nullopt : salvage::shareable_properties(own);
+  if (!shareable) return other_allocation(call, bytes);
+  properties = &*shareable;
+  const int result = make_allocation(call, bytes);
+  properties = own;
+  const bool is_final = result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY;
+  return is_final ? allocation_result(call, result, bytes) : other_allocation(call, bytes);
+}
 
 int map(Call& call, CUdeviceptr base, size_t bytes, size_t, CUmemGenericAllocationHandle, unsigned long long) {
   const int result = call();

@@ -18,6 +18,8 @@ int allocate_pooled(Call& call, const CUdeviceptr* base, size_t bytes, auto...) 
 // Memory that the guard kernels do not read, or not yet: only a failure is recorded.
 int other_allocation(Call& call, size_t bytes);
 int allocate_unmapped(Call& call, const void*, size_t bytes, auto...) { return other_allocation(call, bytes); }
+int create_physical(Call& call, const CUmemGenericAllocationHandle*, size_t bytes,
+                    const CUmemAllocationProp*& properties, unsigned long long);
 
 int map(Call& call, CUdeviceptr base, size_t bytes, size_t, CUmemGenericAllocationHandle, unsigned long long);
 int unmap(Call& call, CUdeviceptr base, size_t bytes);

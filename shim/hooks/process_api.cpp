@@ -1,4 +1,7 @@
 // The C API of ncclguard.h.
+#include <algorithm>
+
+#include "incident/grace.h"
 #include "incident/incident.h"
 #include "incident/program.h"
 #include "incident/publisher.h"
@@ -7,6 +10,7 @@
 #include "options/options.h"
 #include "safe/sanitizers.h"
 #include "safe/system.h"
+#include "salvage/salvage.h"
 
 using namespace ncclguard;
 
@@ -27,5 +31,35 @@ extern "C" {
   const safe::HiddenFromSanitizers hidden;
   if (!incident::arm() || !incident::write_dossier()) return nullptr;
   return (journal::local_folder().created() ? journal::local_folder() : *journal::mirror_folder()).path();
+}
+
+[[gnu::visibility("default")]] int ncclguard_extend_grace(double seconds) {
+  constexpr double kYear = 365 * 24 * 3600;
+  const safe::HiddenFromSanitizers hidden;
+  if (options::disabled() || !(seconds >= 0)) return -1;
+  incident::extend_grace(static_cast<uint64_t>(std::min(seconds, kYear) * safe::kSecond));
+  return 0;
+}
+
+[[gnu::visibility("default")]] int ncclguard_enable_salvage() {
+  const safe::HiddenFromSanitizers hidden;
+  return salvage::try_to_enable();
+}
+
+[[gnu::visibility("default")]] int ncclguard_salvage(void* host, const void* device, size_t bytes) {
+  const safe::HiddenFromSanitizers hidden;
+  return salvage::try_to_copy(host, device, bytes, false);
+}
+
+[[gnu::visibility("default")]] int ncclguard_salvage_anyway(void* host, const void* device, size_t bytes) {
+  const safe::HiddenFromSanitizers hidden;
+  return salvage::try_to_copy(host, device, bytes, true);
+}
+
+[[gnu::visibility("default")]] const char* ncclguard_salvage_error() { return salvage::last_error(); }
+
+[[gnu::visibility("default")]] const char* ncclguard_salvage_state() {
+  const safe::HiddenFromSanitizers hidden;
+  return salvage::state();
 }
 }

@@ -11,6 +11,7 @@
 
 #include "incident/child.h"
 #include "journal/journal.h"
+#include "options/environment.h"
 #include "options/options.h"
 #include "safe/files.h"
 #include "safe/glibc.h"
@@ -20,7 +21,6 @@
 namespace ncclguard::incident {
 namespace {
 
-constexpr std::string_view kPreload = "LD_PRELOAD=";
 constexpr std::string_view kEventVariable = "NCCLGUARD_EVENT=";
 constexpr int kDescriptorsToTry = 65536;
 
@@ -41,15 +41,6 @@ char** g_environment = nullptr;  // its first entry is left for the event
 char g_program[settings::kLongestText * 2];
 alignas(16) char g_stack[128 << 10];
 
-void write_without_shim(safe::Writer& out, std::string_view list) {
-  while (!list.empty()) {
-    const std::string_view library(list.data(), std::min(list.find_first_of(": "), list.size()));
-    list.remove_prefix(std::min(library.size() + 1, list.size()));
-    const bool shim = safe::base_name(library).find("libncclguard") != std::string_view::npos;
-    if (!shim && !library.empty()) out << (out.size() > kPreload.size() ? ":" : "") << library;
-  }
-}
-
 void copy_environment() {
   size_t count = 0;
   size_t bytes = 1;
@@ -64,12 +55,8 @@ void copy_environment() {
   for (size_t index = 0; index < count && environ[index] != nullptr && !room.empty(); ++index) {
     const std::string_view assignment = environ[index];
     safe::Writer copy(room);
-    if (assignment.starts_with(kPreload)) {
-      write_without_shim(copy << kPreload, assignment.data() + kPreload.size());
-    } else {
-      copy << assignment;
-    }
-    if (copy.view() == kPreload || assignment.starts_with(kEventVariable)) continue;
+    options::write_without_shim(copy, assignment);
+    if (copy.size() == 0 || assignment.starts_with(kEventVariable)) continue;
     *entry++ = room.data();
     room = room.subspan(copy.size() + 1);
   }

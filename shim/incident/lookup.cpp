@@ -43,6 +43,13 @@ const Launch* frontier_of(const format::Stream& stream) {
   return nullptr;
 }
 
+bool is_open_wait(const Launch& launch) {
+  if (launch.kind != format::LaunchKind::kWait) return false;
+  const format::Stream* other = find_by(&format::Stream::id, static_cast<uint32_t>(launch.wait.stream));
+  const Launch* frontier = other != nullptr ? frontier_of(*other) : nullptr;
+  return frontier != nullptr && frontier->ordinal <= launch.wait.ordinal;
+}
+
 bool has_finished(const format::Collective& collective) {
   if (collective.state != format::CollectiveState::kLaunched) return false;
   const format::Stream* stream = find_by(&format::Stream::id, collective.stream);

@@ -50,6 +50,9 @@ const format::Launch* launch_after(const format::Stream& stream, uint64_t ordina
 // Its first unfinished operation that can run on the GPU, or null.
 const format::Launch* frontier_of(const format::Stream& stream);
 
+// Whether it is a wait for work that another stream has not finished.
+bool is_open_wait(const format::Launch& launch);
+
 bool has_finished(const format::Collective& collective);
 
 // Visits a stack from its innermost frame outwards, for as long as `visit` returns true.

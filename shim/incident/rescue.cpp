@@ -4,6 +4,7 @@
 
 #include "incident/announce.h"
 #include "incident/death.h"
+#include "incident/grace.h"
 #include "incident/incident.h"
 #include "incident/publisher.h"
 #include "incident/python.h"
@@ -81,14 +82,14 @@ bool is_exiting() {
 
 uint64_t count_grace() {
   const uint64_t grace = options::get().grace_ns;
-  const uint64_t held = safe::now() - g_rescued_at;
   if (grace != safe::kForever) {
-    if (held >= grace) end_rescued_process("the grace period is over");
-    return grace - held;
+    const uint64_t left = grace_left(g_rescued_at);
+    if (left == 0) end_rescued_process("the grace period is over");
+    return std::min(left, safe::kSecond);  // a salvage that returns takes back the time that was held for it
   }
   if (is_exiting() && g_exit_deadline == safe::kForever) g_exit_deadline = safe::deadline_in(kExitTime);
   if (safe::time_until(g_exit_deadline) == 0) end_rescued_process("its exit has hung");
-  remind(held);
+  remind(safe::now() - g_rescued_at);
   return safe::kSecond;
 }
 
@@ -103,7 +104,7 @@ void say_what_follows() {
   } else {
     words << "for " << (grace + safe::kSecond / 2) / safe::kSecond << " s";
   }
-  say((words << " to save what it has on the host (NCCLGUARD_GRACE)").view());
+  say((words << " to save its state (NCCLGUARD_GRACE)").view());
 }
 
 }  // namespace

@@ -80,6 +80,21 @@ Entry copy_entry(std::string_view name, std::span<char> buffer) {
   return present_array() == first ? entry : find_entry(present_array(), name, buffer);
 }
 
+void write_without_shim(safe::Writer& out, std::string_view assignment) {
+  constexpr std::string_view kPreload = "LD_PRELOAD=";
+  if (!assignment.starts_with(kPreload)) {
+    out << assignment;
+    return;
+  }
+  std::string_view list = assignment;
+  for (list.remove_prefix(kPreload.size()); !list.empty();) {
+    const std::string_view library(list.data(), std::min(list.find_first_of(": "), list.size()));
+    list.remove_prefix(std::min(library.size() + 1, list.size()));
+    const bool shim = safe::base_name(library).find("libncclguard") != std::string_view::npos;
+    if (!shim && !library.empty()) out << (out.size() != 0 ? ":" : kPreload) << library;
+  }
+}
+
 bool started_with_errors_tolerated() { return g_errors_tolerated; }
 
 bool is_spawned_worker() { return getpid() != g_first_pid || runs_multiprocessing_worker(); }

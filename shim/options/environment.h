@@ -4,6 +4,8 @@
 #include <span>
 #include <string_view>
 
+#include "safe/writer.h"
+
 namespace ncclguard::options {
 
 // Call before the program can change its environment. Later calls do nothing.
@@ -23,6 +25,10 @@ struct Entry {
 
 // Slower than variable(), but it cannot crash beside another thread's setenv.
 Entry copy_entry(std::string_view name, std::span<char> buffer);
+
+// Copies NAME=VALUE into an empty writer, for a program that the shim starts. The shim is taken out of LD_PRELOAD, and
+// nothing is written if it was alone there.
+void write_without_shim(safe::Writer& out, std::string_view assignment);
 
 // Whether the process was started with PyTorch told not to kill it over an error.
 bool started_with_errors_tolerated();

@@ -88,6 +88,7 @@ void load() {
   options.canary = static_cast<format::CanaryMode>(number(settings::kCANARY));
   options.on_abort = number(settings::kON_ABORT);
   load_grace(options);
+  options.salvage_timeout_ns = number(settings::kSALVAGE_TIMEOUT);
   options.handler = options.chosen[settings::kHANDLER];
   options.handler_timeout_ns = number(settings::kHANDLER_TIMEOUT);
   options.notify_signal = static_cast<int>(number(settings::kNOTIFY));

@@ -27,6 +27,7 @@ struct Options {
   uint64_t on_abort = settings::kPolicyGrace;
   uint64_t grace_ns = 0;
   bool keeps_status_zero = false;  // the user's own NCCLGUARD_GRACE=forever
+  uint64_t salvage_timeout_ns = 0;
   std::string_view handler;
   uint64_t handler_timeout_ns = 0;
   int notify_signal = 0;

@@ -21,6 +21,7 @@ using Range = GraphUses::Range;
 struct Table {
   std::mutex mutex;
   std::map<uint64_t, Allocation> by_base;
+  uint64_t last_serial = 0;
   GraphUses graph_uses;
   Release* releases = nullptr;
   Range unmapped{UINT64_MAX, 0};  // holds every address that was ever unmapped
@@ -30,6 +31,11 @@ struct Table {
     if (after == by_base.begin()) return by_base.end();
     --after;
     return address < after->second.end() ? after : by_base.end();
+  }
+
+  Allocation* entry_of(const Allocation& allocation) {
+    const auto place = by_base.find(allocation.base);
+    return place != by_base.end() && place->second.serial == allocation.serial ? &place->second : nullptr;
   }
 
   Allocation joined(std::map<uint64_t, Allocation>::iterator place) {
@@ -76,10 +82,11 @@ format::Memory memory_record(uint64_t address, uint64_t bytes, format::Site site
 
 }  // namespace
 
-void allocated(const Allocation& allocation) {
+void allocated(Allocation& allocation) {
   if (allocation.bytes == 0) return;
   auto& table = for_process<Table>();
   const std::lock_guard lock(table.mutex);
+  allocation.serial = ++table.last_serial;
   table.clear(allocation);
   loader::if_memory_allows([&] { table.by_base.emplace(allocation.base, allocation); });
   table.update_graphs({allocation.base, allocation.end()}, nullptr);
@@ -96,6 +103,27 @@ uint64_t allocation_failed(uint64_t bytes, format::Site site, bool for_nccl) {
   record.in_nccl = for_nccl ? 1 : 0;
   journal::append(record);
   return record.seq;
+}
+
+std::vector<Allocation> all_allocations() {
+  std::vector<Allocation> all;
+  auto& table = for_process<Table>();
+  const std::lock_guard lock(table.mutex);
+  all.reserve(table.by_base.size());
+  for (const auto& [base, allocation] : table.by_base) all.push_back(allocation);
+  return all;
+}
+
+bool still_allocated(const Allocation& allocation) {
+  auto& table = for_process<Table>();
+  const std::lock_guard lock(table.mutex);
+  return table.entry_of(allocation) != nullptr;
+}
+
+void keep_ipc_handle(const Allocation& allocation, const CUipcMemHandle& handle) {
+  auto& table = for_process<Table>();
+  const std::lock_guard lock(table.mutex);
+  if (Allocation* entry = table.entry_of(allocation)) entry->ipc_handle = handle;
 }
 
 std::map<format::Site, format::Holder> held_by_site(int device) {

@@ -1,11 +1,14 @@
 // The device memory that the job holds, and the record of what it gave up.
 #pragma once
 
+#include <cuda.h>
+
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "ncclguard/format.h"
 
@@ -27,13 +30,20 @@ struct Allocation {
   const Context* context = nullptr;  // null for memory that outlives contexts
   format::Site site = 0;
   int device = -1;  // the current one when it was made
+  bool for_nccl = false;
+  uint64_t serial = 0;                       // tells it from a later one at the same address
+  std::optional<CUipcMemHandle> ipc_handle;  // for salvage
 
   [[nodiscard]] uint64_t end() const { return base + bytes; }
 };
 
-void allocated(const Allocation& allocation);
+void allocated(Allocation& allocation);                                        // gives it its serial
 uint64_t allocation_failed(uint64_t bytes, format::Site site, bool for_nccl);  // returns its record's seq
 void allocations_destroyed(const Context& context);
+
+std::vector<Allocation> all_allocations();
+bool still_allocated(const Allocation& allocation);
+void keep_ipc_handle(const Allocation& allocation, const CUipcMemHandle& handle);
 
 std::map<format::Site, format::Holder> held_by_site(int device);
 

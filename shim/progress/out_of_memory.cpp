@@ -90,6 +90,8 @@ void memory_refused(uint64_t bytes, bool is_piece, bool for_nccl) {
         current_context());
 }
 
+bool is_retrying() { return t_refusal != 0; }
+
 void pieces_mapped() { t_unmapped_bytes = 0; }
 
 }  // namespace ncclguard::progress

@@ -13,4 +13,7 @@ void memory_granted(uint64_t bytes, bool is_piece);
 void memory_refused(uint64_t bytes, bool is_piece, bool for_nccl);
 void pieces_mapped();
 
+// Whether this thread has been refused memory, and has not been granted as much since.
+bool is_retrying();
+
 }  // namespace ncclguard::progress

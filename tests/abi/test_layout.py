@@ -11,9 +11,9 @@ ORDER = {
     "include": ["ncclguard"],
     "shim": [
         *("safe", "options", "journal", "loader", "callsite", "incident", "health", "fault"),
-        *("progress", "graph", "collective", "guard", "hooks"),
+        *("progress", "graph", "collective", "guard", "salvage", "hooks"),
     ],
-    "tools": ["dossier", "symbols", "analysis", "rules", "verdict", "report", "cli", "doctor", "bench"],
+    "tools": ["dossier", "symbols", "analysis", "rules", "verdict", "report", "cli", "doctor", "salvage", "bench"],
 }
 INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 

@@ -86,7 +86,7 @@ class Backend:
     def environment(self) -> dict[str, str]:
         environment = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
         environment.update(PYTHONUNBUFFERED="1", OMP_NUM_THREADS="1", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
-        _prepend(environment, "PYTHONPATH", [ROOT / "examples", ROOT / "tests/scenarios/jobs"])
+        _prepend(environment, "PYTHONPATH", [ROOT / "python", ROOT / "examples", ROOT / "tests/scenarios/jobs"])
         if self.simulated:
             environment["CUDASIM_LIB"] = str(BUILD / "sim/lib")
             _prepend(environment, "LD_LIBRARY_PATH", [BUILD / "sim/lib"])

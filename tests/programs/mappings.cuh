@@ -22,7 +22,8 @@ void call_driver(const char* name, Arguments... arguments) {
 class Pages {
  public:
   // Reserves the addresses, and maps them all at once. A gap that stays unmapped may follow.
-  explicit Pages(size_t count, size_t gap = 0) {
+  explicit Pages(size_t count, size_t gap = 0, int handle_types = CU_MEM_HANDLE_TYPE_NONE) {
+    properties_.requestedHandleTypes = static_cast<CUmemAllocationHandleType>(handle_types);
     properties_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
     properties_.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
     CHECK(cudaGetDevice(&properties_.location.id));

@@ -115,14 +115,6 @@ void api::pointer_attribute(void* out, CUpointer_attribute attribute, CUdevicept
   }
 }
 
-// No other process can open the handle.
-void api::ipc_handle(CUipcMemHandle* handle, CUdeviceptr address) {
-  const Allocation* allocation = memory::find(address);
-  require(allocation && allocation->kind == Kind::kPlain);
-  *handle = {};
-  answer(handle, allocation->address);
-}
-
 void api::host_allocate(void** pointer, size_t bytes, unsigned) {
   *pointer = reinterpret_cast<void*>(memory::allocate(allocating_context(), bytes, Kind::kHostAllocated));
 }

@@ -28,6 +28,7 @@ void copy_bytes(CUdeviceptr destination, CUdeviceptr source, size_t bytes, CUstr
   if (bytes == 0) return;
   const bool known_destination = check_side(destination, bytes);
   const bool known_source = check_side(source, bytes);
+  memory::refresh_opened(source, bytes);
   auto* to = reinterpret_cast<char*>(destination);
   const auto* from = reinterpret_cast<const char*>(source);
   const bool waits = !known_destination || (wait == Wait::kIfHost && (on_host(destination) || on_host(source)));

@@ -12,6 +12,13 @@ namespace {
 
 constexpr int kFirstBus = 0x19;
 
+// A GPU's index is the last byte of its UUID.
+int index_named(const std::string& name) {
+  int index = -1;
+  if (name.starts_with("GPU-")) return std::stoi(name.substr(name.size() - 2), nullptr, 16);
+  return std::istringstream(name) >> index ? index : -1;
+}
+
 // The machine's GPUs that this process sees, in its own order.
 const std::vector<int>& visible_devices() {
   static const auto* visible = [] {
@@ -20,7 +27,11 @@ const std::vector<int>& visible_devices() {
     const char* selection = std::getenv("CUDA_VISIBLE_DEVICES");
     for (int index = 0; !selection && index < installed; ++index) devices->push_back(index);
     std::istringstream list(selection ? selection : "");
-    for (int index = 0; list >> index && index >= 0 && index < installed; list.ignore()) devices->push_back(index);
+    for (std::string name; std::getline(list, name, ',');) {
+      const int index = index_named(name);
+      if (index < 0 || index >= installed) break;
+      devices->push_back(index);
+    }
     return devices;
   }();
   return *visible;
@@ -67,6 +78,7 @@ void api::device_attribute(int* value, CUdevice_attribute attribute, CUdevice de
   const std::pair<CUdevice_attribute, int> attributes[] = {
       {kMpsEnabled, static_cast<int>(setting("CUDASIM_MPS", 0))},
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, static_cast<int>(setting("CUDASIM_COMPUTE_MAJOR", 9))},
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, static_cast<int>(setting("CUDASIM_COMPUTE_MODE", 0))},
       {CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, kFirstBus + physical_index(device)},
       {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 132},
       {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1024},

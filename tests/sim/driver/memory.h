@@ -8,7 +8,7 @@ namespace sim::memory {
 
 inline constexpr size_t kPageBytes = 2 << 20;
 
-enum class Kind { kPlain, kManaged, kPooled, kMapped, kHostAllocated, kHostRegistered };
+enum class Kind { kPlain, kManaged, kPooled, kMapped, kOpened, kHostAllocated, kHostRegistered };
 
 struct Allocation {
   uintptr_t address;
@@ -44,5 +44,9 @@ bool covers(uintptr_t address, size_t bytes);
 // What a kernel can touch without a fault: whole pages, whoever asked for them.
 Range pages_around(uintptr_t address);
 uint64_t version();
+
+// sharing.cpp
+// If these bytes are another process's, brings this process's copy of them up to date.
+void refresh_opened(uintptr_t address, size_t bytes);
 
 }  // namespace sim::memory

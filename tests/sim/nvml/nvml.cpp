@@ -124,6 +124,17 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* device) {
   return kSuccess;
 }
 
+// PyTorch's expandable segments need these six in order to learn that there is no NVLink fabric.
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char* bus, nvmlDevice_t* device) {
+  *device = &Call(__func__).state.devices[bus];
+  return kSuccess;
+}
+nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t /*device*/, void* /*left_as_not_supported*/) { return kSuccess; }
+nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType() { return kNotSupported; }
+nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2() { return kNotSupported; }
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses() { return kNotSupported; }
+nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2() { return kNotSupported; }
+
 nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t* set) {
   const Call call(__func__);
   *set = &call.state;

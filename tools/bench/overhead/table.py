@@ -110,6 +110,7 @@ def tables(results: Results) -> str:
     modes = [[row.title, *(row.cell(results, mode) for mode in PROFILE + MODES)] for row in TIMES]
     alternatives = [
         alternative_row("ncclguard", results, "shim"),
+        alternative_row("salvage enabled, against ncclguard without", results, "salvage", base="shim"),
         alternative_row("`CUDA_LAUNCH_BLOCKING=1`", results, "blocking"),
         alternative_row("Flight Recorder, on against off", results, "plain", base="recorder-off"),
         alternative_row("`TORCH_NCCL_NAN_CHECK=1`", results, "nan-check"),

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 import time
 import traceback
 
 import torch
 import torch.distributed as dist
+
+import ncclguard
 
 from .serving import Values, expected_commands, serve
 from .thread_time import ThreadTime
@@ -22,6 +25,8 @@ failures: dict[str, str] = {}
 
 
 def prepare() -> None:
+    if "BENCH_SALVAGE" in os.environ:
+        ncclguard.enable_salvage()
     torch.cuda.set_device(0)
     torch.manual_seed(0)
     dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)

@@ -33,6 +33,7 @@ VARIANTS = {
     "strict": Variant(shim=True, settings={"NCCLGUARD_CANARY": "strict"}),
     "exact": Variant(shim=True, settings={"NCCLGUARD_TAGS": "exact"}),
     "autopsy": Variant(shim=True, settings={"NCCLGUARD_AUTOPSY": "1"}),
+    "salvage": Variant(shim=True, settings={"BENCH_SALVAGE": "1"}),
     "blocking": Variant(settings={"CUDA_LAUNCH_BLOCKING": "1"}),
     "recorder-off": Variant(settings={"TORCH_FR_BUFFER_SIZE": "0", "TORCH_NCCL_TRACE_BUFFER_SIZE": "0"}),
     "nan-check": Variant(settings={"TORCH_NCCL_NAN_CHECK": "1"}),
@@ -57,7 +58,7 @@ def wheel_nccl() -> list[str]:
 def environment(variant: Variant, build: Path, dossiers: Path) -> dict[str, str]:
     result = {name: value for name, value in os.environ.items() if not name.startswith(NOT_INHERITED)}
     result.update(**ONE_RANK, **STEADY, **variant.settings, BENCH_NULL_CALLER=str(build / "bench/libcaller.so"))
-    for name, folders in (("PYTHONPATH", [str(ROOT)]), ("LD_LIBRARY_PATH", wheel_nccl())):
+    for name, folders in (("PYTHONPATH", [str(ROOT), str(ROOT / "python")]), ("LD_LIBRARY_PATH", wheel_nccl())):
         result[name] = os.pathsep.join(filter(None, [*folders, result.get(name)]))
     if variant.shim:
         result.update(LD_PRELOAD=str(build / "lib/libncclguard.so"), NCCLGUARD_DIR=str(dossiers))

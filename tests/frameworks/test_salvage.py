@@ -1,0 +1,96 @@
+"""Training under DDP and FSDP2 is salvaged after a fault in a forward pass, and resumes from there."""
+
+import json
+import re
+
+import pytest
+
+from harness.caught_fault import KERNEL
+
+TRAINING = "tests/frameworks/jobs/salvaged_training.py"
+FAULT_STEP, BAD_TOKEN = 3, 123456
+ALLOCATORS = {"cudaMalloc": "expandable_segments:False", "expandable": "expandable_segments:True"}
+# The simulator's kernels have no code, so the one that would fault is made to.
+INJECTED = {"assert": "kernel=vectorized_gather,nth=4,code=710", "wild_read": "kernel=rsqrt,code=700"}
+
+
+@pytest.fixture
+def train(launch, backend):
+    def start(parallel, allocator, *flags, fault=None, each_rank=False, **options):
+        # Each expandable segment reserves addresses for the whole GPU, and the simulator has few.
+        env = {"PYTORCH_CUDA_ALLOC_CONF": ALLOCATORS[allocator], "CUDASIM_MEMORY_MB": 4096}
+        flags = [*flags, *["--light"] * backend.simulated, *["--each-rank"] * each_rank]
+        if fault:
+            flags.append(f"--fault={fault}")
+            env["CUDASIM_INJECT"] = INJECTED[fault] + ("" if each_rank else ",rank=1")
+        return launch(TRAINING, parallel, *flags, ranks=2, env=env, timeout=150, **options)
+
+    return start
+
+
+def losses(job):
+    return [dict(re.findall(r"^loss (\d+) (\S+)$", rank.stdout, re.MULTILINE)) for rank in job.ranks]
+
+
+def read_files(run, job):
+    """For each rank, what its salvaged file holds. The reader has neither the shim nor a process group."""
+    reader = run("tests/frameworks/jobs/read_salvage.py", job.folder, shim=False)
+    assert reader.statuses == [0]
+    return [json.loads(line) for line in reader.stdout.splitlines()]
+
+
+def expect_salvaged(saved, parallel):
+    for rank, file in enumerate(saved):
+        assert (file["step"], file["differing"]) == (FAULT_STEP, [])
+        assert file["tensors"] >= 16
+        assert file["state"]["optimizer_step"] == "finished"
+        shard = {"placements": ["Shard(dim=0)"], "mesh": [0, 1], "coordinate": [rank], "rows": [1001, 501 - rank]}
+        assert file["embedding"] == (shard if parallel == "fsdp" else None)
+
+
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+@pytest.mark.parametrize("fault", INJECTED)
+@pytest.mark.parametrize("parallel", ["ddp", "fsdp"])
+def test_every_rank_is_saved_under_torchrun_and_training_resumes(train, run, backend, parallel, fault, allocator):
+    failed = train(parallel, allocator, fault=fault, torchrun=True).wait()
+    assert failed.statuses == [1]
+    healthy, faulted = saved = read_files(run, failed)
+    expect_salvaged(saved, parallel)
+    assert (healthy["state"]["error"], healthy["state"]["stuck"]) == (None, True)
+    assert faulted["state"]["error"] == (710 if fault == "assert" else 700)
+    assert faulted["bad_tokens"] == ([[2, 5, BAD_TOKEN]] if fault == "assert" else [])
+    assert healthy["bad_tokens"] == []
+    report = failed.report()
+    assert (report.kind, report.ranks) == ("device_fault", [1])
+    if backend.simulated:  # its losses mean nothing
+        return
+    assert faulted["state"]["wild_write"] == "no"
+    unbroken, resumed = train(parallel, allocator, shim=False), train(parallel, allocator, f"--resume={failed.folder}")
+    assert unbroken.wait().statuses == resumed.wait().statuses == [0, 0]
+    for before, after, whole in zip(losses(failed), losses(resumed), losses(unbroken)):
+        assert (list(before), list(after)) == (["0", "1", "2"], ["3", "4", "5", "6"])
+        assert {**before, **after} == whole
+
+
+@pytest.mark.parametrize("parallel", ["ddp", "fsdp"])
+def test_a_state_dict_can_be_taken_after_the_fault(train, run, parallel):
+    job = train(parallel, "cudaMalloc", fault="assert", each_rank=True).wait()
+    saved = read_files(run, job)
+    expect_salvaged(saved, parallel)
+    assert [file["bad_tokens"] for file in saved] == [[[2, 5, BAD_TOKEN]]] * 2
+
+
+def test_tensors_and_containers_come_back_as_they_were(run):
+    env = {"CUDASIM_INJECT": f"kernel={KERNEL},code=710"}
+    job = run("tests/frameworks/jobs/salvaged_tensors.py", ranks=1, env=env)
+    assert job.stdout.split() == ["joined", "tensors", "storage", "containers", "wrappers", "losses"]
+
+
+@pytest.mark.parametrize(
+    ("where", "step"),
+    [("before", "not_started"), ("closure", "not_started"), ("inside", "partial"), ("after", "finished")],
+)
+def test_the_state_says_how_far_the_optimizer_got(run, where, step):
+    env = {"CUDASIM_INJECT": f"kernel={KERNEL},nth=2,code=710", "CUDASIM_WINDOW_MS": 3000}
+    state = json.loads(run("tests/frameworks/jobs/unchecked_optimizer.py", where, env=env).stdout)
+    assert (state["error"], state["optimizer_step"]) == (710, step)
