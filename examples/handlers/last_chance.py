@@ -1,25 +1,22 @@
-"""The C API from Python: notes each step in the dossier, and saves host state before the process dies."""
+"""Notes each step in the dossier, and saves host state before the process dies."""
+
+from __future__ import annotations
 
 import ctypes
-import os
+from pathlib import Path
 
-CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p)
-process = ctypes.CDLL(None)
-guarded = hasattr(process, "ncclguard_annotate")
+import ncclguard
+
 step = 0
 
 
-def save(event: bytes, folder: bytes, _user: int) -> None:
-    """Runs on a thread of the shim's, and needs the GIL. After a fault the GPU cannot be used."""
-    print(f"saving step {step} after {event.decode()}; the dossier is in {os.fsdecode(folder)}", flush=True)
+def save(event: str, folder: Path | None) -> None:
+    """Runs on a thread of the shim's, and needs the GIL."""
+    print(f"saving step {step} after {event}; the dossier is in {folder}", flush=True)
 
 
-callback = CALLBACK(save)  # the shim keeps only its address, so it must stay alive
-if guarded:
-    process.ncclguard_set_callback(callback, None)
-
+ncclguard.set_callback(save)
 for step in range(3):
-    if guarded:
-        process.ncclguard_annotate(b"step", str(step).encode())
+    ncclguard.annotate("step", step)
 
-process.abort()  # stands for a library that gives up
+ctypes.CDLL(None).abort()  # stands for a library that gives up

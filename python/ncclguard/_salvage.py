@@ -22,11 +22,9 @@ class SalvageError(RuntimeError):
     If `salvage` got some tensors and not others, `partial` is its result with None in the place of each lost one.
     """
 
+    __module__ = "ncclguard"
     partial: Any = None
-
-
-class ReadingFailed(SalvageError):
-    """The cause does not lie with one piece of memory, so trying others would only cost more time-outs."""
+    _affects_all = False  # so trying other memory would only cost more time-outs
 
 
 class StreamState(TypedDict):
@@ -62,8 +60,10 @@ def _call(name: str, *arguments: object) -> None:
     if function is None:
         raise SalvageError(_NO_SHIM)
     if function(*arguments) != 0:
-        kind = ReadingFailed if ctypes.get_errno() == errno.EIO else SalvageError
-        raise kind(_shim.find("salvage_error")().decode(errors="replace"))
+        affects_all = ctypes.get_errno() == errno.EIO
+        error = SalvageError(_shim.find("salvage_error")().decode(errors="replace"))
+        error._affects_all = affects_all
+        raise error
 
 
 def copy_to_host(host: int, device: int, size: int, insist: bool) -> None:

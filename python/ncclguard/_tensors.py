@@ -9,7 +9,7 @@ import types
 from collections import defaultdict, deque
 from typing import Any, TypedDict
 
-from ._salvage import ReadingFailed, SalvageError, copy_to_host, salvage_state
+from ._salvage import SalvageError, copy_to_host, salvage_state
 
 # Through these, everything in the program can be reached.
 _OPAQUE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.GeneratorType, types.FrameType)
@@ -67,7 +67,7 @@ class _Copier:
         self.insist = insist
         self.torch: Any = sys.modules.get("torch")
         self.storages: dict[tuple[int, int], Any] = {}
-        self.failure: ReadingFailed | None = None
+        self.failure: SalvageError | None = None
 
     def to_host(self, tensor: Any) -> Any:
         if not _is_a(tensor, "torch", "Tensor"):
@@ -125,8 +125,8 @@ class _Copier:
             host = self.torch.UntypedStorage(size, device="cpu")
             try:
                 copy_to_host(host.data_ptr(), address, size, self.insist)
-            except ReadingFailed as failure:
-                self.failure = failure
+            except SalvageError as failure:
+                self.failure = failure if failure._affects_all else None
                 raise
             self.storages[key] = host
         return self.storages[key]

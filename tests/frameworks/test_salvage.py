@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from harness import ROOT
 from harness.caught_fault import KERNEL
 
 TRAINING = "tests/frameworks/jobs/salvaged_training.py"
@@ -94,3 +95,20 @@ def test_the_state_says_how_far_the_optimizer_got(run, where, step):
     env = {"CUDASIM_INJECT": f"kernel={KERNEL},nth=2,code=710", "CUDASIM_WINDOW_MS": 3000}
     state = json.loads(run("tests/frameworks/jobs/unchecked_optimizer.py", where, env=env).stdout)
     assert (state["error"], state["optimizer_step"]) == (710, step)
+
+
+def test_the_example_of_the_readme(run, tmp_path):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    before = """
+import torch
+model = torch.nn.Embedding.from_pretrained(torch.arange(8.0).view(4, 2)).cuda()
+batch = torch.tensor([1, 99]).cuda()
+def train_step(tokens):
+    model.weight[tokens, tokens].cpu()
+"""
+    (tmp_path / "example.py").write_text(before + example)
+    job = run(tmp_path / "example.py", env={"CUDASIM_INJECT": f"kernel={KERNEL},code=710"})
+    assert (job.statuses, job.report().kind) == ([1], "device_fault")
+    show = "import sys, torch; it = torch.load(sys.argv[1]); print(it['batch'], it['model']['weight'][3])"
+    shown = run(job.backend.python, "-c", show, job.folder / "rescued.pt", shim=False)
+    assert shown.stdout == "tensor([ 1, 99]) tensor([6., 7.])\n"

@@ -42,6 +42,8 @@ def test_the_commands_of_the_readme(shell, environment, backend, tmp_path, expec
 
     shell(install, cwd=ROOT, path=environment, env=OFFLINE)
     assert shell("ncclguard path", path=environment) == f"{environment.parent}/lib/libncclguard.so\n"
+    enable = 'ncclguard run -- python -c "import ncclguard; print(ncclguard.enable_salvage())"'
+    assert shell(enable, path=environment, env={"PYTHONPATH": None}) == "True\n"
     for healthy in (run, preload):
         assert "ncclguard" not in shell(healthy, path=environment, env=simulated)
         assert "8 of 8 ranks" in shell(report, path=environment)
@@ -66,7 +68,8 @@ def test_the_wheel_is_tied_to_no_python(shell, tmp_path):
         names = archive.namelist()
         (metadata,) = [archive.read(name).decode() for name in names if name.endswith("/METADATA")]
     assert not re.search("^Requires-", metadata, re.MULTILINE)
-    assert [name for name in names if name.endswith(".py")] == []
+    assert {name.rpartition("/")[0] for name in names if name.endswith((".py", "py.typed"))} == {"ncclguard"}
+    assert "ncclguard/py.typed" in names
     assert {"LICENSE", "THIRD-PARTY.md", "licences.txt"} <= {name.rpartition("/")[2] for name in names}
 
 

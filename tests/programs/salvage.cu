@@ -115,9 +115,11 @@ void release() {
   CHECK(cudaStreamSynchronize(g_stream));
 }
 
-// Rank 0 waits in an all-reduce, which the others join only once it has salvaged.
-void stuck(void (*meanwhile)()) {
+// Rank 0 waits behind an all-reduce, which the others join only once it has salvaged on another thread.
+void stuck(void (*wait)(cudaStream_t, int*), void (*meanwhile)()) {
   Member member;
+  int* spare = new_counter();
+  increment<<<1, 1, 0, member.stream>>>(spare);
   float* values = member.new_buffer(kSmall);
   const auto reduce = [&] {
     CHECK(ncclAllReduce(values, values, kSmall, ncclFloat, ncclSum, member.communicator, member.stream));
@@ -131,6 +133,7 @@ void stuck(void (*meanwhile)()) {
     if (member.rank == 0) meanwhile();
     touch("salvaged");
   });
+  wait(member.stream, spare);
   member.finish();
   saver.join();
   CHECK(ncclCommDestroy(member.communicator));
@@ -186,6 +189,25 @@ void save_on_threads() {
 void state() {
   const char* json = ncclguardSalvageState();
   std::printf("state: %s\n", json != nullptr ? json : "null");
+}
+
+template <void (*wait)(cudaStream_t, int*)>
+void save_while_stuck() {
+  stuck(wait, [] { save(), state(); });
+}
+
+void synchronize(cudaStream_t stream, int*) { CHECK(cudaStreamSynchronize(stream)); }
+void free_spare(cudaStream_t, int* spare) { CHECK(cudaFree(spare)); }
+void load_kernel(cudaStream_t stream, int* spare) { load_from<<<1, 1, 0, stream>>>(spare, 0); }
+
+void copy_back(cudaStream_t stream, int* spare) {
+  int value = 0;
+  CHECK(cudaMemcpyAsync(&value, spare, sizeof value, cudaMemcpyDeviceToHost, stream));
+  CHECK(cudaStreamSynchronize(stream));
+}
+
+void fill_queue(cudaStream_t stream, int* spare) {
+  for (int i = 0; i < 3000; ++i) increment<<<1, 1, 0, stream>>>(spare);
 }
 
 void fork_and(void (*step)()) {
@@ -246,6 +268,7 @@ int main(int argc, char** argv) {
        {"fabric", [] { spanning(8); }},
        {"second_gpu", [] { CHECK(cudaSetDevice(1)); }},
        {"hide_gpus", [] { setenv("CUDA_VISIBLE_DEVICES", "", 1); }},
+       {"refuse_contexts", [] { setenv("CUDASIM_INJECT", "call=cuDevicePrimaryCtxRetain,code=2", 1); }},
        {"pooled", pooled},
        {"managed", managed},
        {"too_long", too_long},
@@ -254,7 +277,11 @@ int main(int argc, char** argv) {
        {"written_late", written_late},
        {"busy", busy},
        {"release", release},
-       {"stuck", [] { stuck([] { save(), state(); }); }},
+       {"stuck_synchronizing", save_while_stuck<synchronize>},
+       {"stuck_freeing", save_while_stuck<free_spare>},
+       {"stuck_loading", save_while_stuck<load_kernel>},
+       {"stuck_copying", save_while_stuck<copy_back>},
+       {"stuck_launching", save_while_stuck<fill_queue>},
        {"free", [] { std::printf("free: %zu\n", free_memory() / kMebibyte); }},
        {"fill_gpu", fill_gpu},
        {"ask_for_more", [] { allocate<char>(256 * kMebibyte); }},

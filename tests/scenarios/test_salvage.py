@@ -73,8 +73,9 @@ def test_enabling_after_the_fault_is_too_late(run):
     assert re.match(r"-1 .*no handle was taken", found["small"])
 
 
-def test_a_rank_that_is_stuck_in_a_collective_saves_all_but_its_output(run):
-    job = run(PROGRAM, "enable", "plain", "mapped", "stuck", ranks=2)
+@pytest.mark.parametrize("main_thread", ["synchronizing", "freeing", "loading", "copying", "launching"])
+def test_a_rank_that_is_stuck_in_a_collective_saves_all_but_its_output(run, main_thread):
+    job = run(PROGRAM, "enable", "plain", "mapped", f"stuck_{main_thread}", ranks=2)
     assert job.statuses == [0, 0]
     found = outcomes(job)
     assert re.match(r"-1 EINVAL .*output of an unfinished collective.*all-reduce 2", found.pop("reduced"))

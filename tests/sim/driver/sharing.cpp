@@ -15,6 +15,7 @@ struct Exported {
   pid_t owner;
   uintptr_t address;
   size_t bytes;
+  char label[24];  // for tests that look for leaks
 };
 
 // By the address at which this process opened it.
@@ -30,7 +31,7 @@ void api::ipc_handle(CUipcMemHandle* handle, CUdeviceptr address) {
   const memory::Allocation* allocation = memory::find(address);
   require(allocation && allocation->kind == memory::Kind::kPlain);
   prctl(PR_SET_PTRACER, getpid(), 0L, 0L, 0L);  // Yama would keep this process's children from reading it
-  const Exported exported{getpid(), allocation->address, allocation->bytes};
+  const Exported exported{getpid(), allocation->address, allocation->bytes, "simulated ipc handle"};
   *handle = {};
   std::memcpy(handle, &exported, sizeof exported);
 }
