@@ -1,6 +1,8 @@
 #include "salvage/transfer.h"
 
 #include <sched.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <condition_variable>
@@ -30,6 +32,12 @@ size_t usable_cores() {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : kSlots;
 }
 
+// All of it is about to be written, so huge pages waste nothing, and they are much quicker to fill.
+void prefer_huge_pages(char* host, uint64_t bytes) {
+  const size_t into_page = reinterpret_cast<uintptr_t>(host) % getpagesize();
+  if (bytes >= kSlotBytes) madvise(host - into_page, into_page + bytes, MADV_HUGEPAGE);
+}
+
 // The GPU fills a slot much faster than one thread can fill fresh pages from it. So each slot has a thread, and the
 // threads take turns with the helper.
 class Transfer {
@@ -43,6 +51,7 @@ class Transfer {
         bytes_(bytes) {}
 
   void run() {
+    prefer_huge_pages(host_, bytes_);
     const size_t lanes = std::min({kSlots, usable_cores(), (bytes_ + kSlotBytes - 1) / kSlotBytes});
     std::unique_lock lock(mutex_);
     for (uint32_t slot = 1; slot < lanes; ++slot) {
@@ -70,7 +79,9 @@ class Transfer {
         const uint64_t start = staged_;
         const uint64_t bytes = stage_next(slot);
         const std::shared_ptr<const char> staging = helper_->slot(slot);
+        safe::Fd file = std::move(exported_);
         lock.unlock();
+        file = safe::Fd();
         std::memcpy(host_ + start, staging.get(), bytes);
         incident::note_salvaged(bytes);
         lock.lock();
@@ -102,7 +113,7 @@ class Transfer {
   }
 
   void open() {
-    const Export shared = export_for_helper(*part_);
+    Export shared = export_for_helper(*part_);
     Helper& helper = helpers_.by_device.try_emplace(shared.device, shared.device).first->second;
     if (&helper != helper_) {
       close();
@@ -114,6 +125,7 @@ class Transfer {
       helper.start();
     }
     helper.ask(shared.request, shared.file.get());
+    exported_ = std::move(shared.file);
     is_open_ = true;
   }
 
@@ -143,6 +155,7 @@ class Transfer {
   uint64_t staged_ = 0;
   Helper* helper_ = nullptr;
   bool is_open_ = false;
+  safe::Fd exported_;  // closing it takes as long as copying the mapping, so that is done outside the lock
   int starts_ = 0;
   std::exception_ptr failure_;
 };

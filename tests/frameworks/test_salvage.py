@@ -112,3 +112,12 @@ def train_step(tokens):
     show = "import sys, torch; it = torch.load(sys.argv[1]); print(it['batch'], it['model']['weight'][3])"
     shown = run(job.backend.python, "-c", show, job.folder / "rescued.pt", shim=False)
     assert shown.stdout == "tensor([ 1, 99]) tensor([6., 7.])\n"
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+def test_pytorch_empties_its_cache_before_it_gets_the_helpers_room(run, allocator):
+    env = {"PYTORCH_CUDA_ALLOC_CONF": ALLOCATORS[allocator], "CUDASIM_MEMORY_MB": 4096}
+    job = run("tests/frameworks/jobs/full_gpu.py", env=env)
+    assert job.statuses == [0]
+    assert int(job.stdout) < 160

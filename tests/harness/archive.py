@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 _LIMIT = 14_900_000
+_LARGEST_FILE = 10 * _LIMIT  # a model's weights would take minutes to compress, and then find no room
 _END_MARK = bytes(2 * tarfile.BLOCKSIZE)
 _TEXT_SUFFIXES = (".out", ".err", ".txt", ".json")
 
@@ -28,6 +29,7 @@ def save_test(pieces: Path, test: str, folder: Path, *, failed: bool) -> None:
     name = re.sub(r"[^\w.=-]+", "_", test.rpartition("/")[2]).strip("_")[:200]
     outcome = "failed" if failed else "passed"
     files = {path for path in folder.rglob("*") if path.is_file() and not path.is_symlink()}
+    files = {path for path in files if path.stat().st_size <= _LARGEST_FILE}
     texts = {path for path in files if path.suffix in _TEXT_SUFFIXES}
     for order, chosen in enumerate((texts, files - texts)):
         _write_piece(pieces / f"{order}-{outcome}-{name}.xz", sorted(chosen), folder, f"{outcome}/{name}")
