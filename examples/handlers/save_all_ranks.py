@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import threading
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ SETTLE_SECONDS = 60
 
 
 class SaveAllRanks:
-    """Enter it after init_process_group, around the training loop. Set `state` at the start of each step."""
+    """Enter it after set_device and init_process_group, around the loop. Set `state` at the start of each step."""
 
     def __init__(self, folder: Path, timeout: float = 480) -> None:
         """`timeout` is the faulted rank's wait for the others. Keep it below the process group's own."""
@@ -31,15 +32,22 @@ class SaveAllRanks:
         self._file = folder / f"rank{dist.get_rank()}.pt"
         self._ranks = dist.get_world_size()
         self._timeout = timeout
+        # The store outlives a restart, and the nodes count restarts differently.
+        attempt = torch.tensor([time.time_ns()]).cuda()
+        dist.broadcast(attempt, src=0)
         # A connection of its own, since the main thread may be waiting on the process group's.
         store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), is_master=False)
-        self._store = dist.PrefixStore(f"salvage/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+        self._store = dist.PrefixStore(f"salvage/{attempt.item()}", store)
         self._leaving = threading.Event()
         self._thread = threading.Thread(target=self._save_after_fault, daemon=True)
 
     def __enter__(self) -> SaveAllRanks:
-        if ncclguard.enable_salvage():
-            self._thread.start()
+        try:
+            if not ncclguard.enable_salvage():
+                return self
+        except ncclguard.SalvageError as obstacle:
+            warnings.warn(f"a salvage may fail: {obstacle}", stacklevel=2)
+        self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -56,7 +64,7 @@ class SaveAllRanks:
 
     def _save_after_fault(self) -> None:
         while not self._store.check(["fault"]):
-            if self._leaving.wait(POLL_SECONDS):
+            if self._leaving.wait(POLL_SECONDS) and not self._store.check(["fault"]):
                 return
         try:
             self._await_standstill()
@@ -73,7 +81,14 @@ class SaveAllRanks:
                 return
 
     def _save(self) -> None:
-        saved = {**ncclguard.salvage(self.state), "salvage": ncclguard.salvage_state()}
+        try:
+            saved = ncclguard.salvage(self.state)
+        except ncclguard.SalvageError as error:
+            if error.partial is None:
+                raise
+            warnings.warn(f"{self._file} is not whole: {error}", stacklevel=1)
+            saved = {**error.partial, "lost": str(error)}
+        saved["salvage"] = ncclguard.salvage_state()
         self._file.parent.mkdir(parents=True, exist_ok=True)
         torch.save(saved, self._file.with_suffix(".new"))
         self._file.with_suffix(".new").replace(self._file)

@@ -7,12 +7,13 @@ import gc
 import sys
 import types
 from collections import defaultdict, deque
+from collections.abc import MappingView
 from typing import Any, TypedDict
 
-from ._salvage import SalvageError, copy_to_host, salvage_state
+from ._salvage import SalvageError, SalvageState, copy_to_host, salvage_state
 
 # Through these, everything in the program can be reached.
-_OPAQUE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.GeneratorType, types.FrameType)
+_OPAQUE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.FrameType)
 _CONTAINERS = (dict, list, tuple, set, deque)
 
 
@@ -33,31 +34,63 @@ def _is_a(value: object, module: str, name: str) -> bool:
     return issubclass(type(value), getattr(sys.modules.get(module), name, ()))
 
 
-def _is_array(value: object) -> bool:
-    return _is_a(value, "torch", "Tensor") or hasattr(type(value), "__cuda_array_interface__")
+def _needs_copier(value: object) -> bool:
+    """Tensors, and what may hide GPU memory."""
+    is_foreign = hasattr(type(value), "__cuda_array_interface__")
+    return _is_a(value, "torch", "Tensor") or is_foreign or type(value) is types.GeneratorType
 
 
-def _survey(root: object) -> tuple[list[Any], dict[int, object]]:
-    """Finds the arrays below `root`. Also returns, by id, the objects that hold none and so need no copy."""
+def _attributes(array: Any) -> dict[str, Any]:
+    """Those of a dense subclass, such as a quantized weight's scales. Frameworks hang their own on plain tensors."""
+    if not _is_a(array, "torch", "Tensor") or hasattr(array, "__tensor_flatten__") or _is_sharded(array):
+        return {}
+    torch: Any = sys.modules["torch"]
+    return vars(array) if array.is_cuda and type(array) not in (torch.Tensor, torch.nn.Parameter) else {}
+
+
+def _is_sharded(value: object) -> bool:
+    return _is_a(value, "torch.distributed._shard.sharded_tensor", "ShardedTensor")
+
+
+def _survey(root: object) -> tuple[list[Any], list[Any], dict[int, object]]:
+    """Returns the arrays below `root`, the objects that hold them, and by id the objects that need no copy."""
     found = {id(root): root}
     parents = defaultdict(list)
     arrays = []
     waiting = deque([root])
     while waiting:
         value = waiting.popleft()
-        if _is_array(value):
+        if _needs_copier(value):
             arrays.append(value)
-        elif not issubclass(type(value), _OPAQUE):
-            for child in gc.get_referents(value):
-                parents[id(child)].append(id(value))
-                if id(child) not in found:
-                    found[id(child)] = child
-                    waiting.append(child)
-    holders = [id(array) for array in arrays]
-    while holders:
-        found.pop(key := holders.pop(), None)
-        holders += parents.pop(key, ())
-    return arrays, {key: value for key, value in found.items() if type(value) not in _CONTAINERS}
+            children = [*_attributes(value).values()]
+        else:
+            children = [] if issubclass(type(value), _OPAQUE) else gc.get_referents(value)
+        for child in children:
+            parents[id(child)].append(id(value))
+            if id(child) not in found:
+                found[id(child)] = child
+                waiting.append(child)
+    holders = []
+    keys = [id(array) for array in arrays]
+    while keys:
+        holders.append(found.pop(key := keys.pop(), None))
+        keys += parents.pop(key, ())
+    return arrays, holders, {key: value for key, value in found.items() if type(value) not in _CONTAINERS}
+
+
+def _rebuild(root: object, holders: list[Any], replacements: dict[int, Any]) -> Any:
+    """A view of a dict cannot be copied, so it becomes a list or a dict."""
+    listed = [it for it in holders if issubclass(type(it), MappingView)]
+    proxies = [it for it in holders if type(it) is types.MappingProxyType]
+    replacements.update({id(it): [] for it in listed} | {id(it): {} for it in proxies})
+    for view in listed:
+        replacements[id(view)] += copy.deepcopy(list(view), replacements)
+    for proxy in proxies:
+        replacements[id(proxy)].update(copy.deepcopy(dict(proxy), replacements))
+    for tensor in filter(_attributes, holders):
+        if replacements[id(tensor)] is not None:
+            vars(replacements[id(tensor)]).update(copy.deepcopy(vars(tensor), replacements))
+    return copy.deepcopy(root, replacements)
 
 
 class _Copier:
@@ -70,11 +103,13 @@ class _Copier:
         self.failure: SalvageError | None = None
 
     def to_host(self, tensor: Any) -> Any:
+        if type(tensor) is types.GeneratorType:
+            raise SalvageError("it may never end; pass a list of its items")
         if not _is_a(tensor, "torch", "Tensor"):
             raise SalvageError("it is not PyTorch's; copy it with salvage_bytes")
         if _is_a(tensor, "torch.distributed.tensor", "DTensor"):
             return self.shard_of(tensor)
-        if _is_a(tensor, "torch.distributed._shard.sharded_tensor", "ShardedTensor"):
+        if _is_sharded(tensor):
             shards = tensor.local_shards()
             parts = [{"local": self.to_host(one.tensor), "offsets": list(one.metadata.shard_offsets)} for one in shards]
             return {"shards": parts, "shape": tuple(tensor.size())}
@@ -132,13 +167,12 @@ class _Copier:
         return self.storages[key]
 
 
-def _stuck_streams() -> set[tuple[int, int]]:
-    state = salvage_state()
-    return {(stream["id"], stream["finished"]) for stream in state["unfinished"] if state["stuck"]}
+def _places(state: SalvageState) -> set[tuple[int, int]]:
+    return {(stream["id"], stream["finished"]) for stream in state["unfinished"]}
 
 
 def _describe(array: Any) -> str:
-    return f"the {type(array).__name__} of shape {list(array.shape)}"
+    return f"the {type(array).__name__}" + (f" of shape {list(array.shape)}" if hasattr(array, "shape") else "")
 
 
 def salvage(value: Any, *, insist: bool = False) -> Any:
@@ -151,8 +185,8 @@ def salvage(value: Any, *, insist: bool = False) -> Any:
     does not end, it copies only if you `insist`.
     """
     copy_to_host(0, 0, 0, insist)
-    stuck = _stuck_streams()
-    arrays, replacements = _survey(value)
+    before = salvage_state()
+    arrays, holders, replacements = _survey(value)
     copier = _Copier(insist)
     losses = []
     for array in arrays:
@@ -161,9 +195,9 @@ def salvage(value: Any, *, insist: bool = False) -> Any:
         except RuntimeError as error:
             replacements[id(array)] = None
             losses.append(f"{_describe(array)}: {error}")
-    if not stuck <= _stuck_streams():
+    if before["stuck"] and not insist and not _places(before) <= _places(salvage_state()):
         raise SalvageError("the GPU's stuck work ran on during the copy, so the tensors may be of different steps")
-    result = copy.deepcopy(value, replacements)
+    result = _rebuild(value, holders, replacements)
     if losses:
         failure = SalvageError(f"lost {len(losses)} of {len(arrays)} tensors; the first is {losses[0]}")
         failure.partial = result

@@ -27,10 +27,10 @@ bool yield_guard_memory(size_t bytes) {
 }
 
 // A refused allocation has no effect, so it can be made again once the shim has given its own memory back.
-int make_allocation(Call& call, size_t bytes) {
+int make_allocation(Call& call, size_t bytes, bool is_pooled = false) {
   int result = call();
   if (result == CUDA_ERROR_OUT_OF_MEMORY && yield_guard_memory(bytes)) result = call();
-  if (result == CUDA_ERROR_OUT_OF_MEMORY && salvage::yield_reserve()) result = call();
+  if (result == CUDA_ERROR_OUT_OF_MEMORY && salvage::yield_reserve(is_pooled)) result = call();
   return result;
 }
 
@@ -100,7 +100,7 @@ int allocate_pitched(Call& call, const CUdeviceptr* base, const size_t* pitch, s
 }
 
 int pooled_allocation(Call& call, const CUdeviceptr* base, size_t bytes) {
-  const int result = make_allocation(call, bytes);
+  const int result = make_allocation(call, bytes, /*is_pooled=*/true);
   if (result == CUDA_SUCCESS) note(call, *base, bytes, AllocationKind::kPooled);
   return allocation_result(call, result, bytes);
 }

@@ -20,7 +20,7 @@ std::atomic<uint32_t> g_calls{0};
 std::atomic<int64_t> g_unwritten{0};  // of the salvaged bytes
 std::atomic<uint64_t> g_written{0};   // by the process, when that was last read
 
-// Returns what the process has written since the last call, to files, pipes and sockets.
+// Returns what the process has written since the last call. The kernel leaves out send().
 uint64_t newly_written() {
   constexpr std::string_view kField = "wchar: ";
   char buffer[256];

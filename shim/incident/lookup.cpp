@@ -8,8 +8,6 @@ namespace {
 using format::Frame;
 using format::Launch;
 
-constexpr int kMostWaits = 64;
-
 // Without symbols, only the program itself is known to be the job's, less its entry point, and unless it is Python.
 sites::Owner owner_of(const Frame& frame) {
   if (frame.kind == format::FrameKind::kPython) return sites::python_owner(journal::text(frame.file));
@@ -20,27 +18,31 @@ sites::Owner owner_of(const Frame& frame) {
   return is_jobs ? sites::Owner::kJob : sites::Owner::kPlumbing;
 }
 
+template <class Test>
+const Launch* first_after(const format::Stream& stream, uint64_t ordinal, Test test) {
+  const Launch* first = nullptr;
+  const auto consider = [&](const Launch& launch) {
+    if (launch.ordinal > ordinal && test(launch) && (!first || launch.ordinal < first->ordinal)) first = &launch;
+  };
+  visit_newest_first<Launch>([&](const Launch& launch) {
+    if (launch.stream != stream.id) return true;
+    consider(launch);
+    return launch.ordinal > ordinal;
+  });
+  if (safe::load(stream.held.seq) != 0) consider(stream.held);
+  return first;
+}
+
 }  // namespace
 
 const Launch* launch_after(const format::Stream& stream, uint64_t ordinal) {
-  const Launch* first = nullptr;
-  visit_newest_first<Launch>([&](const Launch& launch) {
-    if (launch.stream != stream.id) return true;
-    if (launch.ordinal > ordinal && (first == nullptr || launch.ordinal < first->ordinal)) first = &launch;
-    return launch.ordinal > ordinal;
-  });
-  const Launch& held = stream.held;
-  const bool earlier = safe::load(held.seq) != 0 && held.ordinal > ordinal && (!first || held.ordinal < first->ordinal);
-  return earlier ? &held : first;
+  return first_after(stream, ordinal, [](const Launch&) { return true; });
 }
 
 const Launch* frontier_of(const format::Stream& stream) {
-  const Launch* launch = launch_after(stream, finished_through(stream));
-  for (int waits = 0; launch != nullptr && waits < kMostWaits; ++waits) {
-    if (launch->kind != format::LaunchKind::kWait && (launch->flags & format::kRefused) == 0) return launch;
-    launch = launch_after(stream, launch->ordinal);
-  }
-  return nullptr;
+  return first_after(stream, finished_through(stream), [](const Launch& launch) {
+    return launch.kind != format::LaunchKind::kWait && (launch.flags & format::kRefused) == 0;
+  });
 }
 
 bool is_open_wait(const Launch& launch) {

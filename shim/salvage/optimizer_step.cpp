@@ -15,14 +15,18 @@ using format::Launch;
 using format::LaunchKind;
 
 // A closure runs the forward and backward passes inside step().
-bool is_in_step(format::Site site) {
-  bool found = false;
+enum class Place { kOutside, kClosure, kStep };
+
+Place place_of(format::Site site) {
+  bool in_step = false;
+  bool in_closure = false;
   incident::visit_frames(site, [&](const format::Frame& frame) {
     const std::string_view function = journal::text(frame.function);
-    found = vendor::is_optimizer_step(journal::text(frame.file), function);
-    return !found && !sites::contains(function, "closure");
+    in_step = vendor::is_optimizer_step(journal::text(frame.file), function);
+    in_closure |= sites::contains(function, "closure");
+    return !in_step;
   });
-  return found;
+  return !in_step ? Place::kOutside : in_closure ? Place::kClosure : Place::kStep;
 }
 
 // Follows one stream's launches in their order.
@@ -36,8 +40,10 @@ class StreamWalk {
     if (!has_faulted() && launch.ordinal > finished_ && incident::is_open_wait(launch)) may_have_started_ = false;
     if (launch.kind == LaunchKind::kWait || (launch.flags & format::kRefused) != 0) return OptimizerStep::kNotObserved;
     const bool continues_step = in_finished_step_;
-    const bool in_step = is_in_step(launch.site);
-    in_finished_step_ = in_step && launch.ordinal <= finished_;
+    const Place place = place_of(launch.site);
+    const bool in_step = place == Place::kStep;
+    // LBFGS changes the weights, and then calls its closure again.
+    if (place != Place::kClosure) in_finished_step_ = in_step && launch.ordinal <= finished_;
     if (launch.ordinal <= finished_) return in_step ? OptimizerStep::kFinished : OptimizerStep::kNotObserved;
 
     has_unseen_work_ |= launch.kind == LaunchKind::kGraph || (launch.site & format::kSiteNoRoom) != 0;

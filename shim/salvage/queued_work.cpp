@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "collective/request.h"
+#include "incident/incident.h"
 #include "incident/lookup.h"
 #include "incident/wording.h"
 #include "options/options.h"
@@ -95,8 +97,12 @@ struct Standstill {
     for (const Position& end : ends) since = std::max(since, safe::load(end.stream->record->moved));
     if (!has_lasted(std::min(kStuckAfter, options::get().salvage_timeout_ns))) return;
     for (const Position& end : ends) {
-      if (const Launch* running = running_on(*end.stream->record))
-        (is_collective(*running) ? collective : other) = running;
+      const Launch* running = running_on(*end.stream->record);
+      const Launch* first = incident::frontier_of(*end.stream->record);
+      if (running == nullptr || first == nullptr) continue;
+      if (is_collective(*running)) collective = running;
+      // No tag shows progress inside a graph, or among untagged launches before a collective.
+      if (!is_collective(*first) || first->kind == format::LaunchKind::kGraph) other = first;
     }
   }
 
@@ -117,17 +123,34 @@ struct Standstill {
                             work.view())};
 }
 
+// A thread that gives the GPU work expects its results, and in a healthy job the other ranks may only be late.
+bool may_overtake_collective() {
+  const auto is_own = [tid = safe::thread_id()](const Launch& launch) { return launch.tid == tid; };
+  return incident::sticky_error_seen() || incident::newest_where<Launch>(is_own) == nullptr;
+}
+
+collective::Range output_of(const Collective& call) {
+  const auto* communicator = incident::find_by(&format::Communicator::serial, call.communicator);
+  if (communicator == nullptr) return {};
+  const collective::Request request{.operation = call.operation,
+                                    .output = reinterpret_cast<const void*>(call.output),
+                                    .count = call.count,
+                                    .datatype = call.datatype,
+                                    .peer = call.peer};
+  return collective::buffers_of(request, communicator->rank, communicator->size).output;
+}
+
 std::vector<Position> await_end(bool insist) {
   const uint64_t timeout = options::get().salvage_timeout_ns;
   const uint64_t deadline = safe::deadline_in(timeout);
   std::vector<Position> ends = unfinished_ends();
   for (; !ends.empty(); std::erase_if(ends, is_over)) {
     const Standstill standstill(ends);
-    if (standstill.is_in_collective()) break;
+    if (standstill.is_in_collective() && (insist || may_overtake_collective())) break;
     const bool is_polled = options::get().tags != format::TagMode::kCollective;
     if (standstill.has_lasted(timeout) && (is_polled || safe::time_until(deadline) == 0)) {
       if (insist) break;
-      give_up(standstill.other);
+      give_up(standstill.other != nullptr ? standstill.other : standstill.collective);
     }
     safe::sleep_until(safe::deadline_in(kPause));
   }
@@ -145,9 +168,7 @@ bool is_stuck_in_collective() {
 QueuedWork::QueuedWork(bool insist) : stuck_(safe::racy([&] { return await_end(insist); })) {}
 
 void QueuedWork::check_not_an_output(uint64_t address, uint64_t bytes) const {
-  const auto overlaps = [&](const Collective& call) {
-    return call.output < address + bytes && address < call.output + call.count * call.element_bytes;
-  };
+  const auto overlaps = [&](const Collective& call) { return output_of(call).overlaps({address, bytes}); };
   safe::racy([&] {
     for (const Position& position : stuck_) {
       const Launch* running = running_on(*position.stream->record);

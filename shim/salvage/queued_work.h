@@ -12,8 +12,8 @@ bool is_stuck_in_collective();
 
 class QueuedWork {
  public:
-  // Waits until all that has been queued so far has finished, has faulted, or is stuck in a collective. Throws a
-  // Failure if other work stands still for NCCLGUARD_SALVAGE_TIMEOUT, unless the caller insists.
+  // Waits until all that has been queued so far has finished, has faulted, or is stuck in a collective that this thread
+  // may overtake. Throws a Failure if it stands still for NCCLGUARD_SALVAGE_TIMEOUT, unless the caller insists.
   explicit QueuedWork(bool insist);
 
   // Each throws a Failure if stuck work may have left the bytes half written.

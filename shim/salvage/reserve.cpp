@@ -66,14 +66,14 @@ bool release_reserve(int device) {
   return true;
 }
 
-// PyTorch answers a first refusal by emptying its cache and asking again, except during a capture. Yielding at once
-// would only let that cache grow into the reserve.
-bool yield_reserve() {
+// PyTorch answers a first refusal by emptying its cache and asking again, except during a capture or with a
+// pool. Yielding at once would only let that cache grow into the reserve.
+bool yield_reserve(bool is_pooled) {
   const progress::Context* context = progress::current_context();
   const int device = context != nullptr ? context->record->device : -1;
   if (!has_slot(device) || g_reserves[device] == 0) return false;
-  const bool asks_again = !progress::is_retrying() && !progress::t_in_nccl && !progress::any_capture_open() &&
-                          is_called_by_caching_allocator();
+  const bool asks_again = !is_pooled && !progress::is_retrying() && !progress::t_in_nccl &&
+                          !progress::any_capture_open() && is_called_by_caching_allocator();
   return !asks_again && release_reserve(device);
 }
 

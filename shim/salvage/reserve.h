@@ -14,6 +14,6 @@ void keep_reserve(const progress::Context& context);
 bool release_reserve(int device);
 
 // For an allocation of the job's that the driver has refused. Returns whether it may succeed now.
-bool yield_reserve();
+bool yield_reserve(bool is_pooled);
 
 }  // namespace ncclguard::salvage

@@ -120,16 +120,17 @@ void share_present(const Allocation& allocation) {
   }
 }
 
-// Nobody is there to take an error, so the first is printed.
+// Nobody is there to take an error, so the first of each scope is printed.
 template <class Step>
 void warn_on_failure(Step step) {
-  static std::atomic_flag warned;
+  static std::atomic_flag warned[2];
   const loader::NoCancellation no_cancellation;
   loader::if_memory_allows([&] {
     try {
       step();
     } catch (const Failure& failure) {
-      if (!warned.test_and_set()) incident::say("salvage is enabled, but " + failure.cause);
+      if (!warned[failure.scope == Scope::kAnyMemory].test_and_set())
+        incident::say("salvage is enabled, but " + failure.cause);
     }
   });
 }
@@ -164,7 +165,7 @@ void enable() {
 void share_new(const Allocation& allocation) {
   if (!enabled()) return;
   warn_on_failure([&] {
-    if (allocation.kind == AllocationKind::kPlain) take_ipc_handle(allocation);
+    if (allocation.kind != AllocationKind::kMapped) share_present(allocation);
     const progress::Context* context = progress::current_context();
     if (context == nullptr) return;
     if (((g_checked_contexts >> context->index) & 1) == 0) check_admits_helper(*context);

@@ -89,7 +89,13 @@ def test_tensors_and_containers_come_back_as_they_were(run):
 
 @pytest.mark.parametrize(
     ("where", "step"),
-    [("before", "not_started"), ("closure", "not_started"), ("inside", "partial"), ("after", "finished")],
+    [
+        ("before", "not_started"),
+        ("closure", "not_started"),
+        ("closure_again", "partial"),
+        ("inside", "partial"),
+        ("after", "finished"),
+    ],
 )
 def test_the_state_says_how_far_the_optimizer_got(run, where, step):
     env = {"CUDASIM_INJECT": f"kernel={KERNEL},nth=2,code=710", "CUDASIM_WINDOW_MS": 3000}

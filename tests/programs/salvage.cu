@@ -22,8 +22,8 @@ struct DistBackendError : std::runtime_error {
 __global__ void load_from(int* values, size_t index) { values[0] = values[index]; }
 __global__ void check_token(const int* token) { assert(*token < 0); }
 
-__global__ void fill_late(char* bytes, size_t count, char value) {
-  for (int naps = 0; naps < 500; ++naps) __nanosleep(1'000'000);
+__global__ void fill_late(char* bytes, size_t count, char value, int milliseconds) {
+  for (int naps = 0; naps < milliseconds; ++naps) __nanosleep(1'000'000);
   for (size_t i = 0; i < count; ++i) bytes[i] = value;
 }
 
@@ -102,10 +102,27 @@ void reused() {
   add("remapped", pages.at<char>(0), kSmall);
 }
 
-void written_late() {
+// Adds a buffer, and returns the launch that gives it the expected contents.
+auto add_written_late() {
   add("written_late", allocate<char>(kSmall), kSmall);
-  fill_late<<<1, 1, 0, new_stream()>>>(g_buffers.back().address, kSmall, 'n');
+  char* address = g_buffers.back().address;
   g_buffers.back().expected.assign(kSmall, 'n');
+  fill_late<<<1, 1>>>(address, 0, 0, 0);  // loading it later could wait for the GPU
+  CHECK(cudaDeviceSynchronize());
+  return [address](cudaStream_t stream, int milliseconds) {
+    fill_late<<<1, 1, 0, stream>>>(address, kSmall, 'n', milliseconds);
+  };
+}
+
+void written_after_many_waits() {
+  const auto write = add_written_late();
+  cudaStream_t first = new_stream();
+  cudaStream_t second = new_stream();
+  for (int wait = 0; wait < 100; ++wait) {
+    fill_late<<<1, 1, 0, first>>>(nullptr, 0, 0, wait == 0 ? 500 : 0);
+    order_after(second, first);
+  }
+  write(second, 500);
 }
 
 void busy() { hold_stream<<<1, 1, 0, g_stream = new_stream()>>>(g_released = new_flag()); }
@@ -115,20 +132,29 @@ void release() {
   CHECK(cudaStreamSynchronize(g_stream));
 }
 
-// Rank 0 waits behind an all-reduce, which the others join only once it has salvaged on another thread.
+struct Gatherer : Member {
+  float* input = new_buffer(kSmall);
+  float* output = new_buffer(ranks * kSmall);
+
+  Gatherer() {
+    gather();
+    finish();
+  }
+  ~Gatherer() {
+    finish();
+    CHECK(ncclCommDestroy(communicator));
+  }
+  void gather() const { CHECK(ncclAllGather(input, output, kSmall, ncclFloat, communicator, stream)); }
+};
+
+// Rank 0 waits behind an all-gather, which the others join only once it has salvaged on another thread.
 void stuck(void (*wait)(cudaStream_t, int*), void (*meanwhile)()) {
-  Member member;
   int* spare = new_counter();
-  increment<<<1, 1, 0, member.stream>>>(spare);
-  float* values = member.new_buffer(kSmall);
-  const auto reduce = [&] {
-    CHECK(ncclAllReduce(values, values, kSmall, ncclFloat, ncclSum, member.communicator, member.stream));
-  };
-  reduce();
-  member.finish();
+  increment<<<1, 1>>>(spare);
+  const Gatherer member;
   if (member.rank != 0) await_file("salvaged");
-  g_buffers.push_back({"reduced", reinterpret_cast<char*>(values), std::vector<char>(kSmall)});
-  reduce();
+  g_buffers.push_back({"gathered", reinterpret_cast<char*>(member.output + kSmall), std::vector<char>(kSmall)});
+  member.gather();
   std::thread saver([&] {
     if (member.rank == 0) meanwhile();
     touch("salvaged");
@@ -136,7 +162,6 @@ void stuck(void (*wait)(cudaStream_t, int*), void (*meanwhile)()) {
   wait(member.stream, spare);
   member.finish();
   saver.join();
-  CHECK(ncclCommDestroy(member.communicator));
 }
 
 size_t free_memory() {
@@ -210,6 +235,38 @@ void fill_queue(cudaStream_t stream, int* spare) {
   for (int i = 0; i < 3000; ++i) increment<<<1, 1, 0, stream>>>(spare);
 }
 
+constexpr int kSeemsStuck = 4500;  // milliseconds
+
+void written_behind_late_peer() {
+  const auto write = add_written_late();
+  const Gatherer member;
+  if (member.rank != 0) usleep(kSeemsStuck * kMillisecond);
+  member.gather();
+  write(member.stream, 0);
+  save();
+}
+
+void written_before_collective() {
+  const auto write = add_written_late();
+  const Gatherer member;
+  write(member.stream, kSeemsStuck);
+  member.gather();
+  std::thread(save).join();
+}
+
+void written_in_graph() {
+  const auto write = add_written_late();
+  const Gatherer member;
+  cudaGraph_t graph = capture(member.stream, cudaStreamCaptureModeGlobal, [&] {
+    member.gather();
+    write(member.stream, kSeemsStuck);
+  });
+  cudaGraphExec_t executable = instantiate(graph);
+  CHECK(cudaGraphLaunch(executable, member.stream));
+  std::thread(save).join();
+  CHECK(cudaGraphExecDestroy(executable));
+}
+
 void fork_and(void (*step)()) {
   const pid_t child = fork();
   if (child == 0) {
@@ -274,7 +331,11 @@ int main(int argc, char** argv) {
        {"too_long", too_long},
        {"freed", freed},
        {"reused", reused},
-       {"written_late", written_late},
+       {"written_late", [] { add_written_late()(new_stream(), 500); }},
+       {"written_after_many_waits", written_after_many_waits},
+       {"written_behind_late_peer", written_behind_late_peer},
+       {"written_before_collective", written_before_collective},
+       {"written_in_graph", written_in_graph},
        {"busy", busy},
        {"release", release},
        {"stuck_synchronizing", save_while_stuck<synchronize>},

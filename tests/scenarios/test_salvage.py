@@ -45,9 +45,25 @@ def test_a_healthy_job_gets_its_newest_bytes_and_stays_healthy(run):
     expect_healthy(job)
 
 
-def test_untagged_work_is_awaited_too(run):
-    job = run(PROGRAM, "enable", "written_late", "save", env={"NCCLGUARD_TAGS": "collective"})
+@pytest.mark.parametrize(
+    ("steps", "tags", "ranks"),
+    [
+        ("written_late save", "collective", 1),
+        ("written_after_many_waits save", "launch", 1),
+        ("written_behind_late_peer", "launch", 2),
+        ("written_before_collective", "collective", 2),
+        ("written_in_graph", "launch", 2),
+    ],
+)
+def test_slow_work_is_awaited(run, steps, tags, ranks):
+    env = {"NCCLGUARD_TAGS": tags, "NCCLGUARD_SALVAGE_TIMEOUT": 80}
+    job = run(PROGRAM, "enable", *steps.split(), ranks=ranks, env=env)
     assert outcomes(job)["written_late"] == "same"
+
+
+def test_a_pool_is_named_when_the_job_first_uses_it(run):
+    job = run(PROGRAM, "enable", "pooled", "pooled")
+    assert len(re.findall("salvage is enabled, but .* stream-ordered pool", job.stderr)) == 1
 
 
 def test_each_kind_of_memory_that_cannot_be_read_is_named(run):
@@ -78,10 +94,10 @@ def test_a_rank_that_is_stuck_in_a_collective_saves_all_but_its_output(run, main
     job = run(PROGRAM, "enable", "plain", "mapped", f"stuck_{main_thread}", ranks=2)
     assert job.statuses == [0, 0]
     found = outcomes(job)
-    assert re.match(r"-1 EINVAL .*output of an unfinished collective.*all-reduce 2", found.pop("reduced"))
+    assert re.match(r"-1 EINVAL .*output of an unfinished collective.*all-gather 2", found.pop("gathered"))
     assert found == {**ENABLED, **PLAIN, **SPANNING}
     assert state_of(job)["stuck"]
-    assert state_of(job)["unfinished"][0]["first_unfinished"].startswith("all-reduce 2")
+    assert state_of(job)["unfinished"][0]["first_unfinished"].startswith("all-gather 2")
 
 
 def test_a_kernel_that_does_not_end_is_overtaken_only_on_request(run):

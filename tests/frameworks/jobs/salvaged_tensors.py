@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import io
 import threading
+import types
 
 import torch
 from common import join
@@ -79,6 +80,7 @@ flat, on_host = tensors["flat"], torch.ones(2)
 weights = collections.OrderedDict(first=flat, tied=flat)
 weights._metadata = {"version": 2}
 nested = [weights, Batch(Pair(flat[:2], on_host), "web"), Holder(flat), collections.defaultdict(list, {flat: {1}})]
+tensors["subclass"].scales = {"rows": flat[:3]}
 wrapper = TwoTensor(torch.ones(4).cuda(), flat[:4])
 sparse = torch.sparse_coo_tensor(torch.tensor([[0, 2]]), torch.tensor([1.0, 2.0]), (3,), check_invariants=False).cuda()
 shard = sharded_tensor.Shard.from_tensor_and_offsets(flat, [0], 0)
@@ -97,6 +99,7 @@ else:
 saved = ncclguard.salvage(tensors)
 for name, tensor in expected.items():
     assert essence(saved[name]) == essence(tensor), name
+assert torch.equal(saved["subclass"].scales["rows"], expected["flat"][:3])
 print("tensors")
 
 assert len({saved[name].untyped_storage().data_ptr() for name in ("flat", "transposed", "scalar", "as_integers")}) == 1
@@ -109,6 +112,8 @@ assert ordered["first"] is ordered["tied"] is holder.tensor is next(iter(by_tens
 assert holder.itself is holder and holder.lock is nested[2].lock and batch.pair.labels is on_host
 assert torch.equal(holder.tensor, expected["flat"]) and nested[2].tensor.is_cuda
 torch.save([ordered, batch], io.BytesIO())
+values, items, proxy = ncclguard.salvage([weights.values(), {"a": flat}.items(), types.MappingProxyType(weights)])
+assert values[0] is values[1] is dict(items)["a"] is proxy["tied"] and torch.equal(values[0], expected["flat"])
 print("containers")
 
 two, coordinates, shards = ncclguard.salvage([wrapper, sparse, sharded])
@@ -122,4 +127,5 @@ error = failure_of({"freed": freed, "foreign": foreign, "flat": flat})
 assert "lost 2 of 3 tensors" in str(error) and "its storage has been freed" in str(error), error
 assert error.partial["freed"] is error.partial["foreign"] is None
 assert torch.equal(error.partial["flat"], expected["flat"])
+assert "the generator: it may never end; pass a list" in str(failure_of(it for it in [flat]))
 print("losses")

@@ -13,13 +13,16 @@ def read(index):
 
 
 class Faulty(torch.optim.Optimizer):
-    def step(self, closure=None, index=None):
+    def step(self, closure=None, index=None, again=None):
         if closure is not None:
             closure()
         for weight in weights:
             if index is not None and weight is weights[2]:
                 read(index)
             weight.data.add_(1)
+        if again is not None:
+            torch.cuda.synchronize()
+            again()
 
 
 def forward(index):
@@ -46,6 +49,8 @@ try:
         optimizer.step()
     elif sys.argv[1] == "closure":
         optimizer.step(closure)
+    elif sys.argv[1] == "closure_again":
+        optimizer.step(again=closure)
     elif sys.argv[1] == "inside":
         optimizer.step(index=bad)
     else:
