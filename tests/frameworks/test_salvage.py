@@ -11,6 +11,7 @@ from harness.caught_fault import KERNEL
 TRAINING = "tests/frameworks/jobs/salvaged_training.py"
 FAULT_STEP, BAD_TOKEN = 3, 123456
 ALLOCATORS = {"cudaMalloc": "expandable_segments:False", "expandable": "expandable_segments:True"}
+POOLED = {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}  # the simulator cannot run it
 # The simulator's kernels have no code, so the one that would fault is made to.
 INJECTED = {"assert": "kernel=vectorized_gather,nth=4,code=710", "wild_read": "kernel=rsqrt,code=700"}
 
@@ -81,6 +82,13 @@ def test_a_state_dict_can_be_taken_after_the_fault(train, run, parallel):
     assert [file["bad_tokens"] for file in saved] == [[[2, 5, BAD_TOKEN]]] * 2
 
 
+@pytest.mark.gpu
+def test_the_recipe_saves_what_it_can_and_says_what_it_lost(run):
+    job = run("tests/frameworks/jobs/unsalvageable_state.py", ranks=1, torchrun=True, env=POOLED)
+    assert re.search("a salvage may fail: .*stream-ordered pool", job.stderr)
+    assert re.search("^saved: 3 None .*lost 1 of 1 tensors.*stream-ordered pool", job.stdout, re.MULTILINE)
+
+
 def test_tensors_and_containers_come_back_as_they_were(run):
     env = {"CUDASIM_INJECT": f"kernel={KERNEL},code=710"}
     job = run("tests/frameworks/jobs/salvaged_tensors.py", ranks=1, env=env)
@@ -127,3 +135,9 @@ def test_pytorch_empties_its_cache_before_it_gets_the_helpers_room(run, allocato
     job = run("tests/frameworks/jobs/full_gpu.py", env=env)
     assert job.statuses == [0]
     assert int(job.stdout) < 160
+
+
+@pytest.mark.gpu
+@pytest.mark.alone
+def test_pytorchs_pool_gets_the_helpers_room(run):
+    assert run("tests/frameworks/jobs/full_gpu.py", env=POOLED).statuses == [0]

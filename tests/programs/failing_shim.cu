@@ -223,6 +223,7 @@ void rarer_driver_calls(const Job& job) {
   call("cuMemCreate", &physical, kPage, &properties, 0ULL);
   call("cuMemMap", memory, kPage, size_t{0}, physical, 0ULL);
   call("cuMemUnmap", memory, kPage);
+  call("cuMemAllocManaged", &memory, kBytes, 1);
   size_t pitch = kBytes;
   call("cuMemAllocPitch_v2", &memory, &pitch, kBytes, size_t{1}, 4);
   void* pinned = nullptr;
