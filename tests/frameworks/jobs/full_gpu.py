@@ -1,5 +1,7 @@
 """PyTorch's cache fills the GPU. Prints the free MiB after a tensor that fits once the cache is emptied."""
 
+import contextlib
+
 import torch
 
 import ncclguard
@@ -16,7 +18,9 @@ def free():
 
 
 ncclguard.enable_salvage()
-weights = torch.arange(8).cuda()
+weights = torch.arange(8, device="cuda")
+with contextlib.suppress(ncclguard.SalvageError):
+    ncclguard.enable_salvage()  # a pool's allocations alone set nothing aside
 cached, apart = take(200), take(40)
 filling = take(free() - 160)
 del cached

@@ -61,7 +61,8 @@ def chosen_parts(arguments: argparse.Namespace, build: Path) -> dict[str, Part]:
         commands = [command for command in part.commands if command in (arguments.only or known)]
         variants = tuple(variant for variant in part.variants if variant in wanted)
         if commands and len(variants) > 1:
-            chosen[name] = replace(part, commands=commands, variants=variants)
+            every_round = variants if arguments.variant else part.main
+            chosen[name] = replace(part, commands=commands, variants=variants, main=every_round)
     if not chosen:
         raise ValueError("these flags leave nothing to measure")
     return chosen
