@@ -12,6 +12,7 @@
 
 #include "incident/grace.h"
 #include "progress/lifetime.h"
+#include "salvage/export_queue.h"
 #include "salvage/failure.h"
 #include "salvage/helper.h"
 #include "salvage/sharing.h"
@@ -45,6 +46,7 @@ class Transfer {
   Transfer(Helpers& helpers, char* host, uint64_t address, uint64_t bytes)
       : helpers_(helpers),
         parts_(allocations_holding(address, bytes)),
+        exports_(parts_),
         part_(parts_.begin()),
         host_(host),
         address_(address),
@@ -113,7 +115,7 @@ class Transfer {
   }
 
   void open() {
-    Export shared = export_for_helper(*part_);
+    Export shared = exports_.take(*part_);
     Helper& helper = helpers_.by_device.try_emplace(shared.device, shared.device).first->second;
     if (&helper != helper_) {
       close();
@@ -144,6 +146,7 @@ class Transfer {
 
   Helpers& helpers_;
   const std::vector<Allocation> parts_;
+  ExportQueue exports_;
   std::vector<Allocation>::const_iterator part_;
   char* const host_;
   const uint64_t address_;

@@ -110,6 +110,12 @@ def test_a_copy_that_fails_halfway_is_no_success(run):
     assert set(found.values()) == {"done", "same"}
 
 
+@pytest.mark.parametrize(("when", "outcome"), [("nth=2,", "same"), ("", "-1 EINVAL .*the driver did not share it.*")])
+def test_a_mapping_whose_export_failed_is_tried_again(run, when, outcome):
+    env = {"CUDASIM_INJECT": f"call=cuMemExportToShareableHandle,{when}code=999"}
+    assert re.fullmatch(outcome, outcomes(run(PROGRAM, "enable", "mapped", "save", env=env))["spanning"])
+
+
 def test_a_gpu_without_room_for_the_helper_is_named(run):
     job = run(PROGRAM, "enable", "plain", "refuse_contexts", "save")
     expect_all_refused(job, "GPU 0 has no room for the helper's context")
