@@ -1,6 +1,7 @@
 #include <cudaTypedefs.h>
 
 #include "hooks/context_hooks.h"
+#include "hooks/destructor_hooks.h"
 #include "hooks/executable_hooks.h"
 #include "hooks/graph_hooks.h"
 #include "hooks/launch_hooks.h"

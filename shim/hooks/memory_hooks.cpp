@@ -4,6 +4,7 @@
 #include "guard/red_zones.h"
 #include "guard/station.h"
 #include "hooks/checked.h"
+#include "hooks/destructor_hooks.h"
 #include "loader/driver.h"
 #include "progress/allocations.h"
 #include "progress/blocking_call.h"
@@ -140,7 +141,7 @@ int release(Call& call, CUdeviceptr base) {
   const progress::BlockingCall waits_for_kernels(call.text(), release.site());
   const int result = free_with_zone(call, base);
   if (result == CUDA_SUCCESS) release.confirm(format::MemoryEvent::kFree);
-  return checked(call, result);
+  return spare_destructor(checked(call, result));
 }
 
 int release_on_stream(Call& call, CUdeviceptr base, CUstream stream) {
@@ -149,7 +150,7 @@ int release_on_stream(Call& call, CUdeviceptr base, CUstream stream) {
   const int result = free_with_zone(call, base);
   if (result == CUDA_SUCCESS && capturing) release.confirm_silently();
   if (result == CUDA_SUCCESS && !capturing) release.confirm(format::MemoryEvent::kFreeAsync);
-  return checked(call, result);
+  return spare_destructor(checked(call, result));
 }
 
 int query_range(Call& call, const CUdeviceptr*, size_t* bytes, CUdeviceptr address) {

@@ -4,6 +4,7 @@
 
 #include "callsite/callsite.h"
 #include "hooks/checked.h"
+#include "hooks/destructor_hooks.h"
 #include "loader/driver.h"
 #include "loader/heap.h"
 #include "progress/blocking_call.h"
@@ -39,10 +40,11 @@ int blocking(const Call& call, Wait wait) {
 }  // namespace
 
 int record_event(Call& call, CUevent event, CUstream stream, unsigned /*flags*/) {
+  if (is_spared_event(event)) return CUDA_SUCCESS;
   const Position end = progress::end_of(progress::locate(stream, call.per_thread()).stream);
   const int result = call();
   if (result == CUDA_SUCCESS) progress::event_recorded(event, end);
-  return checked(call, result, end);
+  return spare_destructor(checked(call, result, end));
 }
 
 int wait_for_event(Call& call, CUstream stream, CUevent event, unsigned /*flags*/) {

@@ -1,4 +1,4 @@
-// Events, and the job's own waits. Their answers are never changed; a success shows how far a stream has got.
+// Events, and the job's own waits. A wait's answer is never changed; a success shows how far a stream has got.
 #pragma once
 
 #include <cuda.h>

@@ -1,16 +1,12 @@
 #include "salvage/reserve.h"
 
-#include <algorithm>
 #include <array>
 #include <atomic>
-#include <span>
 
-#include "callsite/unwinder.h"
-#include "loader/lookup.h"
-#include "ncclguard/vendor/python.h"
 #include "progress/allocations.h"
 #include "progress/graph_sources.h"
 #include "progress/out_of_memory.h"
+#include "salvage/callers.h"
 #include "salvage/failure.h"
 
 namespace ncclguard::salvage {
@@ -23,16 +19,6 @@ constexpr size_t kReserveBytes = size_t{640} << 20;
 std::array<std::atomic<CUmemGenericAllocationHandle>, progress::kMaxContexts> g_reserves;  // by device
 
 bool has_slot(int device) { return device >= 0 && device < std::ssize(g_reserves); }
-
-[[gnu::noinline]] bool is_called_by_caching_allocator() {
-  if (!callsite::native::unwinder_ready()) return false;
-  callsite::native::Addresses stack;
-  callsite::native::backtrace_from(static_cast<const uintptr_t*>(__builtin_frame_address(0)) + 1, stack);
-  return std::ranges::any_of(std::span(stack.innermost_first).first(stack.count), [](uintptr_t address) {
-    const char* library = loader::path_of(reinterpret_cast<const void*>(address));
-    return library != nullptr && sites::contains(library, vendor::kCachingAllocator);
-  });
-}
 
 }  // namespace
 

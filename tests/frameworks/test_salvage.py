@@ -89,6 +89,19 @@ def test_the_recipe_saves_what_it_can_and_says_what_it_lost(run):
     assert re.search("^saved: 3 None .*lost 1 of 1 tensors.*stream-ordered pool", job.stdout, re.MULTILINE)
 
 
+@pytest.mark.parametrize("allocator", [*ALLOCATORS, "uncached"])
+def test_freeing_a_tensor_after_the_fault_does_not_end_the_job(run, allocator):
+    env = {"CUDASIM_INJECT": f"kernel={KERNEL},code=710", "CUDASIM_MEMORY_MB": 4096}
+    if allocator == "uncached":
+        env["PYTORCH_NO_CUDA_MEMORY_CACHING"] = 1
+    else:
+        env["PYTORCH_CUDA_ALLOC_CONF"] = ALLOCATORS[allocator]
+    job = run("tests/frameworks/jobs/freed_after_fault.py", env=env)
+    assert job.statuses == [0]
+    assert job.stdout.splitlines() == ["CUDA error: device-side assert triggered"] * 4 + ["[[0.0, 1.0], [2.0, 3.0]]"]
+    assert job.report().kind == "device_fault"
+
+
 def test_tensors_and_containers_come_back_as_they_were(run):
     env = {"CUDASIM_INJECT": f"kernel={KERNEL},code=710"}
     job = run("tests/frameworks/jobs/salvaged_tensors.py", ranks=1, env=env)
