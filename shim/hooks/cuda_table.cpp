@@ -1,12 +1,12 @@
 #include <cudaTypedefs.h>
 
 #include "hooks/context_hooks.h"
-#include "hooks/destructor_hooks.h"
 #include "hooks/executable_hooks.h"
 #include "hooks/graph_hooks.h"
 #include "hooks/launch_hooks.h"
 #include "hooks/memory_hooks.h"
 #include "hooks/resolvers.h"
+#include "hooks/spared_calls.h"
 #include "hooks/stream_op_hooks.h"
 #include "hooks/transfer_hooks.h"
 #include "hooks/unwatched.h"

@@ -4,7 +4,7 @@
 #include "guard/red_zones.h"
 #include "guard/station.h"
 #include "hooks/checked.h"
-#include "hooks/destructor_hooks.h"
+#include "hooks/spared_calls.h"
 #include "loader/driver.h"
 #include "progress/allocations.h"
 #include "progress/blocking_call.h"

@@ -4,7 +4,7 @@
 
 #include "callsite/callsite.h"
 #include "hooks/checked.h"
-#include "hooks/destructor_hooks.h"
+#include "hooks/spared_calls.h"
 #include "loader/driver.h"
 #include "loader/heap.h"
 #include "progress/blocking_call.h"
@@ -29,6 +29,15 @@ int observe_stream(Call& call, CUstream stream) {
   return checked(call, result, end);
 }
 
+int submit_wait(Call& call, CUstream stream, CUevent event) {
+  const Position awaited = progress::position_of(event);
+  if (!awaited || awaited.finished()) return only_check(call);
+  const progress::Target target = progress::locate(stream, call.per_thread());
+  if (target.stream == nullptr || target.stream == awaited.stream) return only_check(call);
+  format::Launch record{.kind = format::LaunchKind::kWait, .wait = {awaited.stream_id, awaited.ordinal}};
+  return submit(call, target, record);
+}
+
 template <class Wait>
 int blocking(const Call& call, Wait wait) {
   const progress::BlockingCall inside(call.text(), callsite::here(0));
@@ -48,12 +57,7 @@ int record_event(Call& call, CUevent event, CUstream stream, unsigned /*flags*/)
 }
 
 int wait_for_event(Call& call, CUstream stream, CUevent event, unsigned /*flags*/) {
-  const Position awaited = progress::position_of(event);
-  if (!awaited || awaited.finished()) return only_check(call);
-  const progress::Target target = progress::locate(stream, call.per_thread());
-  if (target.stream == nullptr || target.stream == awaited.stream) return only_check(call);
-  format::Launch record{.kind = format::LaunchKind::kWait, .wait = {awaited.stream_id, awaited.ordinal}};
-  return submit(call, target, record);
+  return spare_wait(submit_wait(call, stream, event), progress::explicit_stream(stream, call.per_thread()));
 }
 
 int synchronize_event(Call& call, CUevent event) {

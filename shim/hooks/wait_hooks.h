@@ -1,4 +1,5 @@
-// Events, and the job's own waits. A wait's answer is never changed; a success shows how far a stream has got.
+// Events, and the job's own waits. Only hooks/spared_calls.h changes an answer. A success shows how far a stream has
+// got.
 #pragma once
 
 #include <cuda.h>

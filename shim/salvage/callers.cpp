@@ -27,4 +27,6 @@ bool is_called_by_caching_allocator() { return is_called_from(vendor::kCachingAl
 
 bool is_called_by_tensor_destructor() { return is_called_from(vendor::kTensorDestructors); }
 
+bool is_called_by_torch_module() { return is_called_from(vendor::kTorchModule); }
+
 }  // namespace ncclguard::salvage

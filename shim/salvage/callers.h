@@ -5,5 +5,6 @@ namespace ncclguard::salvage {
 
 bool is_called_by_caching_allocator();
 bool is_called_by_tensor_destructor();
+bool is_called_by_torch_module();
 
 }  // namespace ncclguard::salvage

@@ -102,6 +102,21 @@ def test_freeing_a_tensor_after_the_fault_does_not_end_the_job(run, allocator):
     assert job.report().kind == "device_fault"
 
 
+def test_without_salvage_a_wait_after_the_fault_still_fails(run, backend):
+    program = """
+import torch
+values, event = torch.ones(2, 2).cuda(), torch.cuda.Stream().record_event()
+index = torch.tensor([99]).cuda()
+for step in (lambda: values[index, index].cpu(), event.wait, torch.cuda.is_current_stream_capturing):
+    try:
+        step()
+    except RuntimeError as error:
+        print("assert" in str(error))
+"""
+    job = run(backend.python, "-c", program, env={"CUDASIM_INJECT": f"kernel={KERNEL},code=710"})
+    assert job.stdout.split() == ["True"] * 3
+
+
 def test_tensors_and_containers_come_back_as_they_were(run):
     env = {"CUDASIM_INJECT": f"kernel={KERNEL},code=710"}
     job = run("tests/frameworks/jobs/salvaged_tensors.py", ranks=1, env=env)

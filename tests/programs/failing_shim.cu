@@ -224,6 +224,10 @@ void rarer_driver_calls(const Job& job) {
   call("cuMemMap", memory, kPage, size_t{0}, physical, 0ULL);
   call("cuMemUnmap", memory, kPage);
   call("cuMemAllocManaged", &memory, kBytes, 1);
+  CUevent event = nullptr;
+  CUstreamCaptureStatus status{};
+  call("cuEventCreate", &event, 0);
+  call("cuStreamIsCapturing", job.stream, &status);
   size_t pitch = kBytes;
   call("cuMemAllocPitch_v2", &memory, &pitch, kBytes, size_t{1}, 4);
   void* pinned = nullptr;

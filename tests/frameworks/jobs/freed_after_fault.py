@@ -1,4 +1,4 @@
-"""After a fault, frees the memory for which PyTorch must record an event. Then salvages the weights."""
+"""After a fault, frees memory for which PyTorch records an event, and orders two streams. Then salvages."""
 
 import torch
 
@@ -29,8 +29,10 @@ ncclguard.enable_salvage()
 weights, index, copies = torch.arange(4.0).view(2, 2).cuda(), torch.tensor([99]).cuda(), []
 held = [make() for make in (pinned, used_on_side_stream) for _ in range(2)]
 held += [pinned().untyped_storage(), used_on_side_stream().untyped_storage()]
+prefetched = torch.cuda.Stream().record_event()
 print(error_of(lambda: weights[index, index].cpu()))
 held.clear()
+torch.cuda.current_stream().wait_event(prefetched)  # as FSDP2's state_dict() may
 for later in (weights.cpu, torch.cuda.Event().record, torch.cuda.synchronize):
     print(error_of(later))
 print(ncclguard.salvage(weights).tolist())

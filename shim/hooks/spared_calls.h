@@ -1,0 +1,24 @@
+// After a sticky error, some calls that do no work would fail and so keep PyTorch from reaching a salvage. With salvage
+// enabled they seem to succeed. The job meets the error in its next launch, copy or query.
+#pragma once
+
+#include <cuda.h>
+
+#include "hooks/call.h"
+
+namespace ncclguard::hooks {
+
+// These two take a result that has been checked.
+// A tensor's destructor may record an event or free memory, and aborts if that fails.
+int spare_destructor(int result);
+// FSDP2's state_dict() makes a stream wait for a prefetch.
+int spare_wait(int result, CUstream waiting);
+
+// The event that a destructor gets after a sticky error is null.
+int create_event(Call& call, CUevent* event, unsigned flags);
+bool is_spared_event(CUevent event);
+
+// PyTorch asks this before it records or awaits an event.
+int query_capture(Call& call, CUstream stream, CUstreamCaptureStatus* status);
+
+}  // namespace ncclguard::hooks
