@@ -141,7 +141,7 @@ int release(Call& call, CUdeviceptr base) {
   const progress::BlockingCall waits_for_kernels(call.text(), release.site());
   const int result = free_with_zone(call, base);
   if (result == CUDA_SUCCESS) release.confirm(format::MemoryEvent::kFree);
-  return spare_destructor(checked(call, result));
+  return spare_free(checked(call, result));
 }
 
 int release_on_stream(Call& call, CUdeviceptr base, CUstream stream) {
@@ -150,7 +150,7 @@ int release_on_stream(Call& call, CUdeviceptr base, CUstream stream) {
   const int result = free_with_zone(call, base);
   if (result == CUDA_SUCCESS && capturing) release.confirm_silently();
   if (result == CUDA_SUCCESS && !capturing) release.confirm(format::MemoryEvent::kFreeAsync);
-  return spare_destructor(checked(call, result));
+  return spare_free(checked(call, result));
 }
 
 int query_range(Call& call, const CUdeviceptr*, size_t* bytes, CUdeviceptr address) {

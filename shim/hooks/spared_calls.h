@@ -9,14 +9,13 @@
 namespace ncclguard::hooks {
 
 // These two take a result that has been checked.
-// A tensor's destructor may record an event or free memory, and aborts if that fails.
-int spare_destructor(int result);
+// To free a tensor, PyTorch may record an event or free memory, and aborts if that fails.
+int spare_free(int result);
 // FSDP2's state_dict() makes a stream wait for a prefetch.
 int spare_wait(int result, CUstream waiting);
 
-// The event that a destructor gets after a sticky error is null.
+// Where PyTorch is freeing a tensor after a sticky error, it gets the context's spare event.
 int create_event(Call& call, CUevent* event, unsigned flags);
-bool is_spared_event(CUevent event);
 
 // PyTorch asks this before it records or awaits an event.
 int query_capture(Call& call, CUstream stream, CUstreamCaptureStatus* status);

@@ -5,12 +5,14 @@
 #include "callsite/callsite.h"
 #include "hooks/checked.h"
 #include "hooks/spared_calls.h"
+#include "incident/incident.h"
 #include "loader/driver.h"
 #include "loader/heap.h"
 #include "progress/blocking_call.h"
 #include "progress/events.h"
 #include "progress/poller.h"
 #include "safe/system.h"
+#include "salvage/spare_event.h"
 
 namespace ncclguard::hooks {
 namespace {
@@ -49,11 +51,10 @@ int blocking(const Call& call, Wait wait) {
 }  // namespace
 
 int record_event(Call& call, CUevent event, CUstream stream, unsigned /*flags*/) {
-  if (is_spared_event(event)) return CUDA_SUCCESS;
   const Position end = progress::end_of(progress::locate(stream, call.per_thread()).stream);
   const int result = call();
   if (result == CUDA_SUCCESS) progress::event_recorded(event, end);
-  return spare_destructor(checked(call, result, end));
+  return spare_free(checked(call, result, end));
 }
 
 int wait_for_event(Call& call, CUstream stream, CUevent event, unsigned /*flags*/) {
@@ -65,6 +66,7 @@ int synchronize_event(Call& call, CUevent event) {
 }
 
 int destroy_event(Call& call, CUevent event) {
+  if (incident::sticky_error_seen() && salvage::is_spare_event(event)) return CUDA_SUCCESS;  // it has many holders
   progress::event_recorded(event, {});
   return call();
 }

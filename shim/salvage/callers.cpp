@@ -25,8 +25,8 @@ namespace {
 
 bool is_called_by_caching_allocator() { return is_called_from(vendor::kCachingAllocator); }
 
-bool is_called_by_tensor_destructor() { return is_called_from(vendor::kTensorDestructors); }
-
 bool is_called_by_torch_module() { return is_called_from(vendor::kTorchModule); }
+
+bool may_be_freeing_tensor() { return is_called_from(vendor::kTensorDestructors) || is_called_by_caching_allocator(); }
 
 }  // namespace ncclguard::salvage

@@ -69,7 +69,6 @@ void locate_helper() {
 void Helper::start() {
   release_reserve(device_);
   const char* library = loader::path_of(reinterpret_cast<const void*>(driver().cuMemAlloc));
-  const safe::HeldStandardStreams streams;
   int ends[2] = {-1, -1};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) fail_to_start(errno);
   socket_ = safe::Fd(ends[0]);

@@ -10,6 +10,7 @@
 #include "salvage/failure.h"
 #include "salvage/helper.h"
 #include "salvage/reserve.h"
+#include "salvage/spare_event.h"
 
 namespace ncclguard::salvage {
 namespace {
@@ -93,7 +94,6 @@ Export export_mapping(const Allocation& mapping) {
   Export shared{.request = {.bytes = mapping.bytes}, .device = physical.properties.location.id};
   CUresult result = CUDA_SUCCESS;
   if (physical.shares_as(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)) {
-    const safe::HeldStandardStreams streams;
     int file = -1;
     shared.request.verb = Verb::kOpenFile;
     result = driver().cuMemExportToShareableHandle(&file, physical.handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
@@ -153,6 +153,7 @@ void enable() {
   };
   for (const progress::Context* context : progress::all_contexts()) {
     if (context->handle == nullptr) continue;
+    keep_spare_event(*context);
     attempt([&] {
       check_admits_helper(*context);
       keep_reserve(*context);
@@ -165,8 +166,9 @@ void enable() {
 void share_new(const Allocation& allocation) {
   if (!enabled()) return;
   warn_on_failure([&] {
-    if (allocation.kind != AllocationKind::kMapped) share_present(allocation);
     const progress::Context* context = progress::current_context();
+    if (context != nullptr) keep_spare_event(*context);
+    if (allocation.kind != AllocationKind::kMapped) share_present(allocation);
     if (context == nullptr) return;
     if (((g_checked_contexts >> context->index) & 1) == 0) check_admits_helper(*context);
     keep_reserve(*context);

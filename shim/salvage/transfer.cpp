@@ -168,6 +168,7 @@ class Transfer {
 void transfer(char* host, uint64_t address, uint64_t bytes) {
   auto& helpers = progress::for_process<Helpers>();
   const std::lock_guard lock(helpers.mutex);
+  const safe::HeldStandardStreams streams;  // from the exported files and the helper's socket
   Transfer(helpers, host, address, bytes).run();
 }
 

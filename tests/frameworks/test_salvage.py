@@ -98,7 +98,7 @@ def test_freeing_a_tensor_after_the_fault_does_not_end_the_job(run, allocator):
         env["PYTORCH_CUDA_ALLOC_CONF"] = ALLOCATORS[allocator]
     job = run("tests/frameworks/jobs/freed_after_fault.py", env=env)
     assert job.statuses == [0]
-    assert job.stdout.splitlines() == ["CUDA error: device-side assert triggered"] * 4 + ["[[0.0, 1.0], [2.0, 3.0]]"]
+    assert job.stdout.splitlines() == ["CUDA error: device-side assert triggered"] * 5 + ["[[0.0, 1.0], [2.0, 3.0]]"]
     assert job.report().kind == "device_fault"
 
 

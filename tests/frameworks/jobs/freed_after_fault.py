@@ -17,6 +17,12 @@ def pinned():
     return tensor
 
 
+def await_event():
+    event = torch.Event()
+    event.record()
+    event.synchronize()
+
+
 def error_of(call):
     try:
         call()
@@ -29,10 +35,12 @@ ncclguard.enable_salvage()
 weights, index, copies = torch.arange(4.0).view(2, 2).cuda(), torch.tensor([99]).cuda(), []
 held = [make() for make in (pinned, used_on_side_stream) for _ in range(2)]
 held += [pinned().untyped_storage(), used_on_side_stream().untyped_storage()]
+resharded = used_on_side_stream()
 prefetched = torch.cuda.Stream().record_event()
 print(error_of(lambda: weights[index, index].cpu()))
 held.clear()
+resharded.untyped_storage().resize_(0)  # as FSDP1 does
 torch.cuda.current_stream().wait_event(prefetched)  # as FSDP2's state_dict() may
-for later in (weights.cpu, torch.cuda.Event().record, torch.cuda.synchronize):
+for later in (weights.cpu, torch.cuda.Event().record, await_event, torch.cuda.synchronize):
     print(error_of(later))
 print(ncclguard.salvage(weights).tolist())
