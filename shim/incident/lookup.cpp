@@ -39,10 +39,12 @@ const Launch* launch_after(const format::Stream& stream, uint64_t ordinal) {
   return first_after(stream, ordinal, [](const Launch&) { return true; });
 }
 
+bool runs_on_gpu(const Launch& launch) {
+  return launch.kind != format::LaunchKind::kWait && (launch.flags & format::kRefused) == 0;
+}
+
 const Launch* frontier_of(const format::Stream& stream) {
-  return first_after(stream, finished_through(stream), [](const Launch& launch) {
-    return launch.kind != format::LaunchKind::kWait && (launch.flags & format::kRefused) == 0;
-  });
+  return first_after(stream, finished_through(stream), runs_on_gpu);
 }
 
 bool is_open_wait(const Launch& launch) {

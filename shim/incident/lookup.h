@@ -47,7 +47,10 @@ inline bool has_unfinished_work(const format::Stream& stream) {
 // The stream's first recorded operation above `ordinal`, or null.
 const format::Launch* launch_after(const format::Stream& stream, uint64_t ordinal);
 
-// Its first unfinished operation that can run on the GPU, or null.
+// False for a wait, and for a launch that the driver refused.
+bool runs_on_gpu(const format::Launch& launch);
+
+// The stream's first unfinished operation that runs on the GPU, or null.
 const format::Launch* frontier_of(const format::Stream& stream);
 
 // Whether it is a wait for work that another stream has not finished.

@@ -38,7 +38,7 @@ class StreamWalk {
 
   OptimizerStep visit(const Launch& launch) {
     if (!has_faulted() && launch.ordinal > finished_ && incident::is_open_wait(launch)) may_have_started_ = false;
-    if (launch.kind == LaunchKind::kWait || (launch.flags & format::kRefused) != 0) return OptimizerStep::kNotObserved;
+    if (!incident::runs_on_gpu(launch)) return OptimizerStep::kNotObserved;
     const bool continues_step = in_finished_step_;
     const Place place = place_of(launch.site);
     const bool in_step = place == Place::kStep;

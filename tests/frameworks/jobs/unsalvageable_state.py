@@ -11,7 +11,7 @@ dist.init_process_group("gloo")  # with this allocator, PyTorch may fail to make
 weights, index = torch.ones(4, 4).cuda(), torch.tensor([99]).cuda()
 with contextlib.suppress(RuntimeError), SaveAllRanks(Path()) as rescue:
     rescue.state = {"weights": weights, "step": 3}
-    kept = weights[index, index]  # this allocator aborts if it frees anything after the fault
+    kept = weights[index, index]  # so that this allocator frees nothing after the fault
     torch.cuda.synchronize()
 saved = torch.load("rank0.pt")
 print("saved:", saved["step"], saved["weights"], saved["lost"], flush=True)
