@@ -121,16 +121,19 @@ void share_present(const Allocation& allocation) {
 }
 
 // Nobody is there to take an error, so the first of each scope is printed.
+std::atomic_flag& warned_of(Scope scope) {
+  static std::atomic_flag warned[2];
+  return warned[scope == Scope::kAnyMemory];
+}
+
 template <class Step>
 void warn_on_failure(Step step) {
-  static std::atomic_flag warned[2];
   const loader::NoCancellation no_cancellation;
   loader::if_memory_allows([&] {
     try {
       step();
     } catch (const Failure& failure) {
-      if (!warned[failure.scope == Scope::kAnyMemory].test_and_set())
-        incident::say("salvage is enabled, but " + failure.cause);
+      if (!warned_of(failure.scope).test_and_set()) incident::say("salvage is enabled, but " + failure.cause);
     }
   });
 }
@@ -168,6 +171,9 @@ void share_new(const Allocation& allocation) {
   warn_on_failure([&] {
     const progress::Context* context = progress::current_context();
     if (context != nullptr) keep_spare_event(*context);
+    // A pool allocates for each tensor, and a Failure that will not be printed still costs a throw.
+    if (allocation.kind == AllocationKind::kPooled && !allocation.for_nccl && warned_of(Scope::kThisMemory).test())
+      return;
     if (allocation.kind != AllocationKind::kMapped) share_present(allocation);
     if (context == nullptr) return;
     if (((g_checked_contexts >> context->index) & 1) == 0) check_admits_helper(*context);
