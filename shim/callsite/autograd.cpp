@@ -50,7 +50,7 @@ bool calls_engine(std::string_view file, std::string_view function) {
 
 // The thread's stack, if its innermost frame is the call into the engine.
 Site waiting_call(const python::Runtime& runtime, const python::Thread& thread) {
-  const std::optional<python::Position> position = python::innermost_position(runtime, thread);
+  const std::optional<python::SourcePosition> position = python::innermost_position(runtime, thread);
   return position && calls_engine(position->file, position->function) ? python::site_of(runtime, thread) : 0;
 }
 

@@ -36,14 +36,14 @@ class Reader {
     return field(type_of(entry), layout_.object.type_basic_size) > offsets_.entry_line ? entry : 0;
   }
 
-  [[nodiscard]] std::optional<Position> position(uintptr_t entry) const {
+  [[nodiscard]] std::optional<SourcePosition> position(uintptr_t entry) const {
     uintptr_t frame = field(entry, offsets_.entry_frame);
     if (offsets_.frame_data != kAbsent) frame = field(frame, offsets_.frame_data);
     RawFrame raw{.code = field(frame, layout_.frame.code) & ~kReferenceFlags};
     if (raw.code == 0) return std::nullopt;
     if (offsets_.frame_data != kAbsent)
       raw.instruction = raw.code + layout_.code.size + field<uint32_t>(entry, offsets_.entry_instruction);
-    std::optional<Position> found = position_of<Memory>(runtime_, raw);
+    std::optional<SourcePosition> found = position_of<Memory>(runtime_, raw);
     // Newer versions work the line out only when it is asked for.
     const auto line = field<int32_t>(entry, offsets_.entry_line);
     if (found && line > 0) found->line = static_cast<uint32_t>(line);
@@ -126,15 +126,15 @@ class Reader {
     return file.empty() ? words : words + ": '" + file + "'";
   }
 
-  [[nodiscard]] std::vector<Position> stack(uintptr_t exception) const {
+  [[nodiscard]] std::vector<SourcePosition> stack(uintptr_t exception) const {
     std::vector<uintptr_t> entries;
     for (uintptr_t entry = traceback(exception); entry != 0 && entries.size() < kLongestTraceback;
          entry = field(entry, offsets_.entry_next)) {
       entries.push_back(entry);
     }
-    std::vector<Position> positions;
+    std::vector<SourcePosition> positions;
     for (size_t index = entries.size() - std::min(entries.size(), kMaxDepth); index < entries.size(); ++index) {
-      if (std::optional<Position> found = position(entries[index])) positions.push_back(std::move(*found));
+      if (std::optional<SourcePosition> found = position(entries[index])) positions.push_back(std::move(*found));
     }
     return positions;
   }
@@ -165,7 +165,7 @@ uintptr_t traceback_of(const Runtime& runtime, uintptr_t exception) {
   return Reader<OwnMemory>(runtime).traceback(exception);
 }
 
-std::optional<Position> catcher_of(const Runtime& runtime, uintptr_t exception) {
+std::optional<SourcePosition> catcher_of(const Runtime& runtime, uintptr_t exception) {
   return Reader<OwnMemory>(runtime).position(traceback_of(runtime, exception));
 }
 

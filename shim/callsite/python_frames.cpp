@@ -16,10 +16,10 @@ bool read_string(std::string& text, const Characters& string) {
 }  // namespace
 
 template <class Memory>
-std::optional<Position> position_of(const Runtime& runtime, const RawFrame& frame) {
+std::optional<SourcePosition> position_of(const Runtime& runtime, const RawFrame& frame) {
   const std::optional<Code> code = code_of<Memory>(runtime, frame);
   if (!code) return std::nullopt;
-  Position position{.started = code->started};
+  SourcePosition position{.started = code->started};
   std::string table(code->line_table_bytes, '\0');
   if (!read_string<Memory>(position.file, code->file) || !read_string<Memory>(position.function, code->function) ||
       !Memory::read(table.data(), code->line_table, table.size())) {
@@ -37,7 +37,7 @@ std::string text_of(const Layout& layout, uintptr_t string, uint64_t longest) {
   return text;
 }
 
-template std::optional<Position> position_of<OwnMemory>(const Runtime&, const RawFrame&);
-template std::optional<Position> position_of<ForeignMemory>(const Runtime&, const RawFrame&);
+template std::optional<SourcePosition> position_of<OwnMemory>(const Runtime&, const RawFrame&);
+template std::optional<SourcePosition> position_of<ForeignMemory>(const Runtime&, const RawFrame&);
 
 }  // namespace ncclguard::callsite::python

@@ -93,18 +93,18 @@ Walk walk(const Layout& layout, uintptr_t thread, size_t limit, Visit visit) {
   return Walk::kWhole;
 }
 
-struct Position {
+struct SourcePosition {
   std::string file;  // UTF-8, or the file system's own bytes
   std::string function;
   uint32_t line = 0;
   bool started = true;  // Python's own tracebacks leave out a frame that has not
 
-  bool operator==(const Position&) const = default;
+  bool operator==(const SourcePosition&) const = default;
 };
 
 // Nothing where the frame does not lead to a sound code object.
 template <class Memory>
-std::optional<Position> position_of(const Runtime& runtime, const RawFrame& frame);
+std::optional<SourcePosition> position_of(const Runtime& runtime, const RawFrame& frame);
 
 // The first `longest` characters of a str, in UTF-8.
 std::string text_of(const Layout& layout, uintptr_t string, uint64_t longest);

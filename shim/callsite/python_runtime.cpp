@@ -8,8 +8,8 @@
 
 #include "callsite/libraries.h"
 #include "options/options.h"
+#include "safe/atomics.h"
 #include "safe/forks.h"
-#include "safe/words.h"
 #include "safe/writer.h"
 
 namespace ncclguard::callsite::python {

@@ -63,10 +63,10 @@ RawStack read_stack(const Runtime& runtime, uintptr_t thread, Site caller = 0) {
 
 // Stops at the first frame that is not sound.
 template <class Memory>
-std::vector<Position> positions_of(const Runtime& runtime, const RawStack& stack) {
-  std::vector<Position> positions;
+std::vector<SourcePosition> positions_of(const Runtime& runtime, const RawStack& stack) {
+  std::vector<SourcePosition> positions;
   for (const RawFrame& frame : stack.frames) {
-    std::optional<Position> position = position_of<Memory>(runtime, frame);
+    std::optional<SourcePosition> position = position_of<Memory>(runtime, frame);
     if (!position) break;
     positions.push_back(std::move(*position));
   }
@@ -75,7 +75,7 @@ std::vector<Position> positions_of(const Runtime& runtime, const RawStack& stack
 
 [[gnu::noinline]] Site learn_own_site(const Runtime& runtime, uintptr_t thread, Site caller) {
   const RawStack stack = read_stack<OwnMemory>(runtime, thread, caller);
-  const std::vector<Position> positions = positions_of<OwnMemory>(runtime, stack);
+  const std::vector<SourcePosition> positions = positions_of<OwnMemory>(runtime, stack);
   if (positions.size() != stack.frames.size()) return 0;
   const Site site = intern_stack(positions, stack.walked == Walk::kCut ? 0 : caller);
   if (stack.identity.lasting) g_stacks.store(stack.identity.fingerprint(), site);
@@ -102,7 +102,7 @@ Site own_site_in(const Runtime& runtime, uintptr_t thread, Site caller) {
 
 // How many of the outermost frames two readings of one thread share. A frame that has moved on is the last.
 // `positions` are those of `before`, read between the two.
-size_t steady_frames(const Runtime& runtime, const RawStack& before, std::span<const Position> positions,
+size_t steady_frames(const Runtime& runtime, const RawStack& before, std::span<const SourcePosition> positions,
                      const RawStack& after) {
   size_t count = 0;
   while (count < positions.size() && count < after.frames.size()) {
@@ -148,9 +148,9 @@ bool follow_threads(const Runtime& runtime, std::vector<Thread>& found) {
 
 }  // namespace
 
-Site intern_stack(std::span<const Position> outermost_first, Site caller) {
+Site intern_stack(std::span<const SourcePosition> outermost_first, Site caller) {
   Site site = caller;
-  for (const Position& position : outermost_first) {
+  for (const SourcePosition& position : outermost_first) {
     if (!position.started) continue;
     const format::Text file = journal::intern(position.file);
     const format::Text function = journal::intern(position.function);
@@ -174,8 +174,8 @@ std::vector<Thread> threads(const Runtime& runtime) {
   return found;
 }
 
-std::optional<Position> innermost_position(const Runtime& runtime, const Thread& thread) {
-  std::optional<Position> position;
+std::optional<SourcePosition> innermost_position(const Runtime& runtime, const Thread& thread) {
+  std::optional<SourcePosition> position;
   walk<ForeignMemory>(runtime.layout, thread.state, 1,
                       [&](const RawFrame& frame) { position = position_of<ForeignMemory>(runtime, frame); });
   return position;
@@ -189,7 +189,7 @@ Site site_of(const Runtime& runtime, const Thread& thread) {
     const Site known = before.identity.lasting ? g_stacks.find(before.identity.fingerprint()) : 0;
     if (known != 0) return known | cut_flag(before.walked);
 
-    const std::vector<Position> positions = positions_of<ForeignMemory>(runtime, before);
+    const std::vector<SourcePosition> positions = positions_of<ForeignMemory>(runtime, before);
     const RawStack after = read_stack<ForeignMemory>(runtime, thread.state);
     const size_t steady = steady_frames(runtime, before, positions, after);
     if (after.walked == Walk::kBroken || steady == 0) continue;

@@ -14,7 +14,7 @@ namespace ncclguard::callsite::python {
 // The calling thread's frames, as called from `caller` where that has any. 0 for a thread that runs no Python code.
 format::Site own_site(const Runtime& runtime, format::Site caller);
 
-format::Site intern_stack(std::span<const Position> outermost_first, format::Site caller);
+format::Site intern_stack(std::span<const SourcePosition> outermost_first, format::Site caller);
 
 struct Thread {
   uintptr_t state = 0;
@@ -24,7 +24,7 @@ struct Thread {
 // The main interpreter's threads, as far as they could be followed.
 std::vector<Thread> threads(const Runtime& runtime);
 
-std::optional<Position> innermost_position(const Runtime& runtime, const Thread& thread);
+std::optional<SourcePosition> innermost_position(const Runtime& runtime, const Thread& thread);
 
 // Of a thread that keeps running, only the outer frames that stood still while they were read. 0 where none did.
 format::Site site_of(const Runtime& runtime, const Thread& thread);

@@ -20,8 +20,8 @@ bool only_copies(Operation operation) {
          operation == Operation::kScatter;
 }
 
-int policy_of_call(const Request& request, const Communicator& communicator) {
-  const CollectiveConfig* config = request.config;
+int policy_of_call(const comm::Request& request, const comm::Communicator& communicator) {
+  const comm::CollectiveConfig* config = request.config;
   const bool given = config != nullptr && config->size >= sizeof *config && config->cta_policy != NCCL_CONFIG_UNDEF_INT;
   return given ? config->cta_policy : communicator.cta_policy;
 }
@@ -29,18 +29,19 @@ int policy_of_call(const Request& request, const Communicator& communicator) {
 }  // namespace
 
 // The configuration of an NCCL before 2.27 ends before that field.
-int cta_policy_of(const ncclConfig_t* config, const Communicator* parent) {
+int cta_policy_of(const ncclConfig_t* config, const comm::Communicator* parent) {
   if (config == nullptr) return parent != nullptr ? parent->cta_policy : NCCL_CTA_POLICY_DEFAULT;
   const bool given = config->size > offsetof(ncclConfig_t, CTAPolicy) && config->CTAPolicy != NCCL_CONFIG_UNDEF_INT;
   return given ? config->CTAPolicy : NCCL_CTA_POLICY_DEFAULT;
 }
 
-void window_registered(Communicator& communicator) {
+void window_registered(comm::Communicator& communicator) {
   communicator.zero_ctas_forced = environment_asks_for_zero();
   communicator.has_windows = true;
 }
 
-bool runs_on_copy_engines(const Request& request, const Buffers& buffers, const Communicator& communicator) {
+bool runs_on_copy_engines(const comm::Request& request, const comm::Buffers& buffers,
+                          const comm::Communicator& communicator) {
   if (request.operation >= Operation::kPutSignal) return true;
   if (!communicator.has_windows || !only_copies(request.operation)) return false;
   if (!communicator.is_registered(buffers.input) && !communicator.is_registered(buffers.output)) return false;

@@ -40,7 +40,7 @@ progress::Position kernel_after(const progress::Position& before) {
 
 }  // namespace
 
-format::Collective describe(const Request& request, const Communicator& communicator, format::Site site) {
+format::Collective describe(const comm::Request& request, const comm::Communicator& communicator, format::Site site) {
   return {.count = request.count,
           .input = reinterpret_cast<uint64_t>(request.input),
           .output = reinterpret_cast<uint64_t>(request.output),
@@ -50,15 +50,15 @@ format::Collective describe(const Request& request, const Communicator& communic
           .peer = request.peer,
           .site = site,
           .operation = request.operation,
-          .element_bytes = element_bytes(request.datatype)};
+          .element_bytes = comm::element_bytes(request.datatype)};
 }
 
 // The running hash is a sum of numbered signatures, so that a discarded operation can be taken out again.
-void enter(format::Collective& record, Communicator& communicator, uint64_t group) {
+void enter(format::Collective& record, comm::Communicator& communicator, uint64_t group) {
   communicator.update([&](format::Communicator& totals) {
     if (is_transfer(record.operation)) {
       record.number = ++communicator.transfers[transfer_key(record)];
-    } else if (involves_all_ranks(record.operation) && record.count != 0) {
+    } else if (comm::involves_all_ranks(record.operation) && record.count != 0) {
       record.number = ++totals.collectives;
       record.hash = totals.hash += signature(record);
     }
@@ -70,7 +70,7 @@ void enter(format::Collective& record, Communicator& communicator, uint64_t grou
   journal::commit(journal::ring_slot<format::Collective>(record.seq), record, &format::Collective::seq);
 }
 
-void discard(const format::Collective& record, Communicator& communicator) {
+void discard(const format::Collective& record, comm::Communicator& communicator) {
   set_state(record.seq, CollectiveState::kDiscarded);
   if (record.number == 0) return;
   communicator.update([&](format::Communicator& totals) {
@@ -92,15 +92,16 @@ void launched(uint64_t seq, const progress::Position& end) {
   safe::store(record->state, CollectiveState::kLaunched);
 }
 
-void await_launch(const format::Collective& record, Communicator& communicator, const progress::Position& before) {
+void await_launch(const format::Collective& record, comm::Communicator& communicator,
+                  const progress::Position& before) {
   set_state(record.seq, CollectiveState::kInProgress);
   const auto list = [&](format::Communicator&) { communicator.in_progress.push_back({record.seq, before}); };
   if (!loader::if_memory_allows([&] { communicator.update(list); })) launched(record.seq, {});
 }
 
-void settle(Communicator& communicator, bool succeeded) {
+void settle(comm::Communicator& communicator, bool succeeded) {
   if (communicator.blocking) return;
-  std::vector<Communicator::Unlaunched> members;
+  std::vector<comm::Communicator::Unlaunched> members;
   communicator.update([&](format::Communicator&) { members.swap(communicator.in_progress); });
 
   // One kernel, on the first of a group's streams, serves all its members.

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "incident/lookup.h"
+#include "journal/journal.h"
 #include "loader/heap.h"
 #include "ncclguard/step_finder.h"
 #include "options/options.h"
@@ -136,7 +137,7 @@ class StepRecorder {
   }
 
   void forget_steps() {
-    for (Step& step : incident::used_slots<Step>()) safe::store(step.number, 0);
+    for (Step& step : journal::used_slots<Step>()) safe::store(step.number, 0);
     length_ = {};
     paced_ = {};
   }

@@ -23,16 +23,11 @@ T field(uint64_t object, size_t offset) {
 
 uint64_t address_of(const void* object) { return reinterpret_cast<uint64_t>(object); }
 
-bool is_host_memory(uint64_t address) {
-  char byte = 0;
-  return safe::read_memory(&byte, reinterpret_cast<const void*>(address), 1);
-}
-
 // A module leads to its image through at most one other object.
 std::optional<Cubin> find_cubin(uint64_t object, std::string_view kernel, int steps = 2) {
   for (size_t offset = 0; offset < kSearchedBytes; offset += sizeof(uint64_t)) {
     const auto next = field<uint64_t>(object, offset);
-    if (next == 0 || !is_host_memory(next)) continue;
+    if (next == 0 || !safe::is_host_memory(next)) continue;
     std::optional<Cubin> cubin = Cubin::at(next);
     if (!cubin && steps > 1) cubin = find_cubin(next, kernel, steps - 1);
     if (cubin && cubin->function(kernel)) return cubin;
@@ -72,7 +67,7 @@ std::optional<Layout> find_layout(const OwnKernels& own) {
     const uint64_t apart = first < second ? second - first : first - second;
     return (first | second) % kCodeAlignment == 0 && std::min(first, second) > UINT32_MAX &&
            apart >= (first < second ? first_size : second_size) && apart <= kFarthestSibling &&
-           !is_host_memory(first) && !is_host_memory(second);
+           !safe::is_host_memory(first) && !safe::is_host_memory(second);
   });
   if (modules.empty() || sizes.empty() || starts.size() != 1) return std::nullopt;
   return Layout{modules[0], starts[0], sizes[0]};

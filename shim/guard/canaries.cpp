@@ -28,7 +28,7 @@ bool Canaries::as_dependents() const {
 Skip Canaries::obstacle(const Member& member) const {
   if (member.on_copy_engines) return Skip::kCopyEngine;
   if (!member.communicator->blocking) return Skip::kNonBlocking;
-  if (station_ == nullptr) return Skip::kNoKernels;
+  if (guard_context_ == nullptr) return Skip::kNoKernels;
   if (target_.stream == nullptr && !target_.capturing) return Skip::kNoRoom;
   const bool single = target_.context->single_connection();
   if (single && (!leads_ || member.alone || uses_registered_memory(member) || !as_dependents())) {
@@ -46,7 +46,7 @@ void Canaries::plan(Member& member, std::span<const Member> group) {
     if (readable) member.skip(reason);
     return;
   }
-  if (readable) member.lease = station_->lease(target_.capturing);
+  if (readable) member.lease = guard_context_->lease(target_.capturing);
   if (readable && member.lease == nullptr) member.skip(Skip::kNoRoom);
   if (member.lease == nullptr && !target_.capturing) return;
   member.probe = member.lease != nullptr ? plan_probe(member, group, *target_.context) : Probe{.flags = kIdle};
@@ -56,7 +56,7 @@ void Canaries::plan(Member& member, std::span<const Member> group) {
 void Canaries::open(std::span<const Member> group, bool leads) {
   if (options::get().canary == format::CanaryMode::kOff) return;
   leads_ = leads;
-  station_ = target_.context != nullptr ? station_of(*target_.context) : nullptr;
+  guard_context_ = target_.context != nullptr ? guard_context_of(*target_.context) : nullptr;
   for (Member* member : members_) plan(*member, group);
 
   for (const Member* member : probed_) {
@@ -64,7 +64,7 @@ void Canaries::open(std::span<const Member> group, bool leads) {
     const Range input = read ? member->buffers.input : Range{};
     sweep(*member, {input.address, input.bytes}, &Sweeps::before, nan_rule(member->record.datatype));
   }
-  if (!probed_.empty()) launch(station_->open);
+  if (!probed_.empty()) launch(guard_context_->open);
 }
 
 bool Canaries::close() {
@@ -79,7 +79,7 @@ bool Canaries::close() {
   }
   bool copied = true;
   for (const Member* member : members_) copied &= copy_out_of_staging(*member);
-  if (!probed_.empty()) launch(station_->close);
+  if (!probed_.empty()) launch(guard_context_->close);
   return copied;
 }
 
@@ -89,13 +89,13 @@ void Canaries::sweep(const Member& member, const Span& buffer, Chunks Sweeps::*d
   if (buffer.bytes != 0) {
     const Lease& lease = *member.lease;
     arguments = {.buffer = buffer,
-                 .digests = station_->sweeps(lease)->*digests,
-                 .first_nan = station_->sweeps(lease)->first_nan,
+                 .digests = guard_context_->sweeps(lease)->*digests,
+                 .first_nan = guard_context_->sweeps(lease)->first_nan,
                  .nan = nan,
-                 .slot_owner = lease.captured ? station_->owner_word(lease) : nullptr,
+                 .slot_owner = lease.captured ? guard_context_->owner_word(lease) : nullptr,
                  .owner = lease.owner};
   }
-  enqueue({station_->sweep, target_.handle, kSamples, kSamples}, &arguments);
+  enqueue({guard_context_->sweep, target_.handle, kSamples, kSamples}, &arguments);
 }
 
 void Canaries::enqueue(const progress::OwnLaunch& kernel, void* arguments) {
@@ -110,7 +110,7 @@ void Canaries::enqueue(const progress::OwnLaunch& kernel, void* arguments) {
 void Canaries::launch(CUfunction kernel) {
   for (size_t first = 0; first < probed_.size() && !failed_; first += kProbesPerLaunch) {
     const unsigned count = std::min<size_t>(kProbesPerLaunch, probed_.size() - first);
-    ProbeArguments arguments = station_->arguments();
+    ProbeArguments arguments = guard_context_->arguments();
     for (unsigned i = 0; i < count; ++i) arguments.probes[i] = probed_[first + i]->probe;
     enqueue({kernel, target_.handle, count, kSamples, as_dependents()}, &arguments);
   }

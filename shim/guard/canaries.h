@@ -40,7 +40,7 @@ class Canaries {
   progress::Target target_;
   bool leads_ = false;
   bool failed_ = false;
-  Station* station_ = nullptr;
+  GuardContext* guard_context_ = nullptr;
   std::vector<Member*> members_;
   std::vector<Member*> probed_;
 };

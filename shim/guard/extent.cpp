@@ -19,12 +19,6 @@ uint64_t driver_base(uint64_t address) {
   return loader::driver().cuMemGetAddressRange(&base, &bytes, address) == CUDA_SUCCESS ? base : 0;
 }
 
-// Some systems let a kernel use ordinary host memory, which may have taken over a freed address.
-bool is_host_memory(uint64_t address) {
-  char byte = 0;
-  return safe::read_memory(&byte, reinterpret_cast<const void*>(address), 1);
-}
-
 // The shim's own table may have missed a call, so the driver has to agree before there is an alarm.
 bool driver_agrees(const progress::Allocation& allocation, const Range& buffer) {
   if (allocation.kind == progress::AllocationKind::kMapped) return driver_base(allocation.end()) == 0;
@@ -45,7 +39,9 @@ Outcome check_buffer(const Range& buffer, BufferRole role, const progress::Conte
   if (buffer.bytes == 0) return {};
   const auto allocation = progress::find_allocation(buffer.address, buffer.end());
   if (!allocation) {
-    if (driver_base(buffer.address) != 0 || is_host_memory(buffer.address) || !progress::recent_free(buffer.address)) {
+    // Some systems let a kernel use ordinary host memory, which may have taken over a freed address.
+    if (driver_base(buffer.address) != 0 || safe::is_host_memory(buffer.address) ||
+        !progress::recent_free(buffer.address)) {
       return {};
     }
     return {.breach = Breach{BreachKind::kFreed, role, buffer.address, 0, buffer.bytes, 0}};
@@ -57,7 +53,7 @@ Outcome check_buffer(const Range& buffer, BufferRole role, const progress::Conte
                            available}};
 }
 
-std::optional<Breach> check_overlap(const collective::Buffers& buffers) {
+std::optional<Breach> check_overlap(const comm::Buffers& buffers) {
   if (buffers.in_place || !buffers.input.overlaps(buffers.output)) return std::nullopt;
   const uint64_t first = std::max(buffers.input.address, buffers.output.address);
   const uint64_t end = std::min(buffers.input.end(), buffers.output.end());
@@ -72,7 +68,7 @@ std::optional<Breach> check_overlap(const collective::Buffers& buffers) {
 }  // namespace
 
 std::optional<Breach> check_extents(Member& member, const progress::Context& context) {
-  const collective::Buffers& buffers = member.buffers;
+  const comm::Buffers& buffers = member.buffers;
   if (!buffers.known) {
     if (member.record.count != 0) member.skip(format::Skip::kUnknownType);
     return std::nullopt;

@@ -4,14 +4,14 @@
 #include <memory>
 #include <optional>
 
-#include "collective/communicators.h"
+#include "comm/communicators.h"
+#include "guard/guard_context.h"
 #include "guard/probe.h"
-#include "guard/station.h"
 #include "progress/allocations.h"
 
 namespace ncclguard::guard {
 
-using collective::Range;
+using comm::Range;
 
 // The part of the job's memory that NCCL is given a copy of.
 struct Staging {
@@ -23,9 +23,9 @@ struct Staging {
 };
 
 struct Member {
-  collective::CommunicatorRef communicator;
+  comm::CommunicatorRef communicator;
   format::Collective record;
-  collective::Buffers buffers;
+  comm::Buffers buffers;
   CUstream stream = nullptr;  // explicit
   bool captured = false;
   bool on_side_branch = false;  // of its graph, so that the job's kernels may run beside it
@@ -58,7 +58,7 @@ inline CUcontext context_handle(const Member& member) {
 
 // NCCL drops an empty collective, so its stream takes no part in the launch.
 inline bool is_dropped(const Member& member) {
-  return member.record.count == 0 && collective::involves_all_ranks(member.record.operation);
+  return member.record.count == 0 && comm::involves_all_ranks(member.record.operation);
 }
 
 inline bool uses_registered_memory(const Member& member) {

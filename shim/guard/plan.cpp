@@ -38,7 +38,7 @@ bool sweeps_whole_buffers(const progress::Context& context) {
 }
 
 Probe plan_probe(const Member& member, std::span<const Member> group, const progress::Context& context) {
-  const collective::Buffers& buffers = member.buffers;
+  const comm::Buffers& buffers = member.buffers;
   Probe probe{
       .slot = member.lease->slot, .owner = member.lease->owner, .flags = member.lease->captured ? kCaptured : 0};
   if (sweeps_whole_buffers(context)) probe.flags |= kSwept;
@@ -57,7 +57,7 @@ Probe plan_probe(const Member& member, std::span<const Member> group, const prog
   }
   if (!member.output_memory) return probe;
 
-  if (collective::shares_output(member.record.operation) && !written_by_others(buffers.output, member, group)) {
+  if (comm::shares_output(member.record.operation) && !written_by_others(buffers.output, member, group)) {
     probe.output = span_of(buffers.output);
   }
   if (member.staging) {

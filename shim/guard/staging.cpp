@@ -45,7 +45,7 @@ bool is_live(uint32_t context_id) {
 }
 
 // In place, one buffer lies inside the other.
-Range enclosing(const collective::Buffers& buffers) {
+Range enclosing(const comm::Buffers& buffers) {
   return buffers.in_place && buffers.input.bytes > buffers.output.bytes ? buffers.input : buffers.output;
 }
 
@@ -85,7 +85,7 @@ bool copy(uint64_t to, uint64_t from, uint64_t bytes, const Member& member) {
 
 }  // namespace
 
-void reserve_staging(const collective::Communicator& communicator) {
+void reserve_staging(const comm::Communicator& communicator) {
   const progress::Context* context = communicator.context;
   if (options::get().canary != format::CanaryMode::kStrict || context == nullptr || context->single_connection())
     return;
@@ -107,7 +107,7 @@ void reserve_staging(const collective::Communicator& communicator) {
   loader::if_memory_allows([&] { pools.all.push_back({context->id(), base, communicator.serial}); });
 }
 
-void release_staging(const collective::Communicator& communicator) {
+void release_staging(const comm::Communicator& communicator) {
   auto& pools = progress::for_process<Pools>();
   const std::lock_guard lock(pools.mutex);
   for (Pool& pool : pools.all) {
@@ -119,7 +119,7 @@ void place_in_staging(Member& member, const progress::Target& target) {
   if (options::get().canary != format::CanaryMode::kStrict || !member.communicator->blocking || !member.output_memory)
     return;
   const Range original = enclosing(member.buffers);
-  const bool eligible = target.stream != nullptr && station_of(*target.context) != nullptr &&
+  const bool eligible = target.stream != nullptr && guard_context_of(*target.context) != nullptr &&
                         (!member.buffers.in_place || member.input_memory) && !uses_registered_memory(member);
   member.staging = {original, eligible ? find_room(member, target, original.bytes) : 0};
   if (!member.staging || !fill_bands(member)) unstage(member);

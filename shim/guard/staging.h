@@ -9,8 +9,8 @@ namespace ncclguard::guard {
 
 // Gives a new communicator a pool, while the process is under its cap. Pools are reused and never freed, since
 // freeing device memory waits for every running kernel.
-void reserve_staging(const collective::Communicator& communicator);
-void release_staging(const collective::Communicator& communicator);
+void reserve_staging(const comm::Communicator& communicator);
+void release_staging(const comm::Communicator& communicator);
 
 // At the call: finds room and fills its bands, or says why not. Nothing is copied yet, since the job may still write
 // the input.

@@ -10,8 +10,10 @@
 #include "incident/incident.h"
 #include "journal/journal.h"
 #include "options/options.h"
+#include "runtime/housekeeping.h"
 #include "safe/system.h"
 #include "safe/writer.h"
+#include "startup/startup.h"
 
 namespace ncclguard::health {
 namespace {
@@ -90,13 +92,13 @@ std::string_view arm_core_dump(const Settings& settings) {
 void prepare_autopsy(void* libcuda_handle) {
   static std::atomic_flag prepared;
   const safe::KeepErrno keep_errno;
-  if (secure_getenv("NCCLGUARD_AUTOPSY") == nullptr || !incident::arm() || !options::get().autopsy ||
+  if (secure_getenv("NCCLGUARD_AUTOPSY") == nullptr || !startup::arm() || !options::get().autopsy ||
       prepared.test_and_set()) {
     return;
   }
   const std::string_view problem = arm_core_dump(Settings(libcuda_handle));
   if (problem.empty()) {
-    incident::before_death(let_dump_finish);
+    runtime::before_death(let_dump_finish);
     return;
   }
   safe::Buffer<256> message;

@@ -37,9 +37,9 @@ bool is_on_the_way_out(std::span<const std::string_view> lines, size_t index) {
 
 }  // namespace
 
-bool is_clean_up_for(const callsite::python::Raised& raised, std::span<const callsite::python::Position> stack) {
+bool is_clean_up_for(const callsite::python::Raised& raised, std::span<const callsite::python::SourcePosition> stack) {
   if (raised.stack.empty()) return false;
-  const auto handler = std::find_if(stack.rbegin(), stack.rend(), [&](const callsite::python::Position& it) {
+  const auto handler = std::find_if(stack.rbegin(), stack.rend(), [&](const callsite::python::SourcePosition& it) {
     return it.file == raised.stack.front().file && it.function == raised.stack.front().function;
   });
   if (handler == stack.rend() || !handler->file.ends_with(".py")) return false;

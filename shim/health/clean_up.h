@@ -9,6 +9,6 @@ namespace ncclguard::health {
 
 // Whether `stack`, outermost first, passes through a `finally` block or a `with` statement's exit for that exception,
 // or through an `except` block that goes on to raise or to exit.
-bool is_clean_up_for(const callsite::python::Raised& raised, std::span<const callsite::python::Position> stack);
+bool is_clean_up_for(const callsite::python::Raised& raised, std::span<const callsite::python::SourcePosition> stack);
 
 }  // namespace ncclguard::health

@@ -6,8 +6,9 @@
 #include "callsite/python_stack.h"
 #include "health/python_api.h"
 #include "incident/incident.h"
-#include "incident/lookup.h"
+#include "journal/journal.h"
 #include "ncclguard/sites.h"
+#include "publish/state_record.h"
 #include "safe/files.h"
 
 extern "C" const char ncclguard_compiled_code_script[];
@@ -43,7 +44,7 @@ void insert_origin(Frame& generated, const Frame& origin) {
   safe::store(generated.file, origin.file);
   safe::store(generated.function, origin.function);
   safe::store(generated.position, origin.position);
-  incident::revise_state_record();
+  publish::revise_state_record();
 }
 
 }  // namespace
@@ -59,7 +60,7 @@ bool map_compiled_code(const std::vector<callsite::python::Raised>& chain) {
     is_needed = true;
   }
   std::vector<Frame*> generated;
-  for (Frame& frame : is_needed ? incident::used_slots<Frame>() : std::span<Frame>()) {
+  for (Frame& frame : is_needed ? journal::used_slots<Frame>() : std::span<Frame>()) {
     const bool is_python = safe::load(frame.kind) == format::FrameKind::kPython;
     if (is_python && sites::is_inductors(journal::text(frame.file)) && !moved_frames().contains(&frame))
       generated.push_back(&frame);

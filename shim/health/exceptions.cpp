@@ -10,6 +10,8 @@
 #include "incident/incident.h"
 #include "incident/lookup.h"
 #include "loader/heap.h"
+#include "publish/state_record.h"
+#include "runtime/housekeeping.h"
 #include "safe/racy.h"
 
 namespace ncclguard::health {
@@ -88,7 +90,7 @@ void convict() {
   // After these it only passes on what has been reported, or what the process was asked for.
   if (incident::sticky_error_seen() || incident::has_open(IncidentKind::kNcclError) ||
       incident::has_open(IncidentKind::kException) || safe::load(journal::process().asked_to_end) != 0) {
-    return incident::revise_state_record();
+    return publish::revise_state_record();
   }
   const Exception& record = *g_suspect->record;
   incident::raise(
@@ -120,8 +122,8 @@ void forget_if_outlived() {
 }
 
 // Outermost first.
-std::vector<python::Position> positions_of(format::Site site) {
-  std::vector<python::Position> stack;
+std::vector<python::SourcePosition> positions_of(format::Site site) {
+  std::vector<python::SourcePosition> stack;
   incident::visit_frames(site, [&](const format::Frame& frame) {
     stack.push_back({std::string(journal::text(frame.file)), std::string(journal::text(frame.function)),
                      static_cast<uint32_t>(frame.position)});
@@ -163,9 +165,9 @@ void look_at_main_thread(Nanos least_age) {
 bool is_ending() {
   const format::Thread* main = incident::find_by(&format::Thread::tid, journal::process().pid);
   const std::string_view call = journal::text(main != nullptr ? safe::load(main->call) : 0);
-  const std::vector<python::Position> stack = positions_of(callsite::main_thread_site());
+  const std::vector<python::SourcePosition> stack = positions_of(callsite::main_thread_site());
   const auto is_in = [&](std::string_view name) {
-    return std::ranges::count(stack, name, &python::Position::function) != 0;
+    return std::ranges::count(stack, name, &python::SourcePosition::function) != 0;
   };
   return call == "ncclCommDestroy" || call == "ncclCommFinalize" || is_in("destroy_process_group") ||
          !is_in("<module>") || is_in("_exit_function");
@@ -205,7 +207,7 @@ void on_exit() {
   look_at_main_thread(0);  // Python still runs only if the program called os._exit
   if (g_suspect == nullptr) return;
   // Only with its end does the record show whether the process ended over a signal.
-  if (safe::load(journal::process().signaled) != 0) incident::revise_state_record();
+  if (safe::load(journal::process().signaled) != 0) publish::revise_state_record();
   if (has(format::kUncaught)) return;
   if (!has(format::kBeingHandled) && !may_end_the_program()) return acquit();
   if (safe::load(journal::process().status) != 0) return convict();
@@ -228,10 +230,10 @@ void map_after_fault(const format::Incident& incident) {
 }  // namespace
 
 void watch_exceptions() {
-  incident::on_tick(locked<on_tick>);
-  incident::on_termination(locked<on_termination>);
-  incident::on_exit(locked<on_exit>);
-  incident::before_report(map_after_fault);
+  runtime::on_tick(locked<on_tick>);
+  runtime::on_termination(locked<on_termination>);
+  runtime::on_exit(locked<on_exit>);
+  runtime::before_report(map_after_fault);
 }
 
 void note_exception(std::vector<python::Raised> chain, uint32_t flags) {

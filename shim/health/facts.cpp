@@ -5,10 +5,10 @@
 #include <exception>
 
 #include "health/facts_source.h"
-#include "incident/incident.h"
 #include "journal/journal.h"
 #include "ncclguard/vendor/python.h"
 #include "options/options.h"
+#include "runtime/housekeeping.h"
 #include "safe/system.h"
 #include "safe/worker.h"
 
@@ -116,8 +116,8 @@ void stop() {
 void gather_facts() {
   g_host.start();
   g_gpu.start();
-  incident::before_report(refresh);
-  incident::on_exit(stop);
+  runtime::before_report(refresh);
+  runtime::on_exit(stop);
 }
 
 void await_gpu_facts() {

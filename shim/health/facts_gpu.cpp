@@ -11,7 +11,7 @@
 #include "health/facts_source.h"
 #include "health/gpu_uuid.h"
 #include "incident/incident.h"
-#include "incident/table.h"
+#include "journal/journal.h"
 #include "safe/system.h"
 
 namespace ncclguard::health {
@@ -62,7 +62,7 @@ class Gpu {
     api_.nvmlDeviceGetMaxClockInfo(device_, nvml::kSmClock, &most);
     api_.nvmlDeviceGetCurrentClocksThrottleReasons(device_, &reasons);
     api_.nvmlDeviceGetTemperature(device_, nvml::kGpuSensor, &degrees);
-    for (format::Context& context : incident::used_slots<format::Context>()) {
+    for (format::Context& context : journal::used_slots<format::Context>()) {
       if (safe::load(context.id) == 0 || uuid_text(context.uuid) != uuid_) continue;
       safe::store(context.clock_mhz, static_cast<uint16_t>(now));
       safe::store(context.max_clock_mhz, static_cast<uint16_t>(most));
@@ -202,7 +202,7 @@ class GpuFacts : public FactSource {
   }
 
   void find_gpus() {
-    for (const format::Context& context : incident::used_slots<format::Context>()) {
+    for (const format::Context& context : journal::used_slots<format::Context>()) {
       const uint32_t id = safe::load(context.id);
       if (id == 0 || !contexts_.insert(id).second) continue;
       const std::string uuid = uuid_text(context.uuid);

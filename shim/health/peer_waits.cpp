@@ -7,9 +7,9 @@
 
 #include "callsite/forks.h"
 #include "incident/lookup.h"
-#include "incident/objects.h"
 #include "loader/lookup.h"
 #include "ncclguard/vendor/python.h"
+#include "runtime/objects.h"
 #include "safe/system.h"
 
 namespace ncclguard::health {
@@ -24,11 +24,11 @@ constexpr std::string_view kMpiFiles[] = {kMpi,      "/libopen-pal", "/mca_",   
 
 // The list of objects stands still within dl_iterate_phdr.
 std::string_view function_at(uintptr_t return_address, bool (*wanted)(std::string_view name)) {
-  using Search = std::pair<uintptr_t, std::optional<incident::LoadedObject>>;
+  using Search = std::pair<uintptr_t, std::optional<runtime::LoadedObject>>;
   Search search{return_address - 1, std::nullopt};
   const auto look = [](dl_phdr_info*, size_t, void* data) {
     auto& [address, found] = *static_cast<Search*>(data);
-    found = incident::LoadedObject::holding(address);
+    found = runtime::LoadedObject::holding(address);
     return 1;
   };
   if (const callsite::BetweenForks between_forks(callsite::BetweenForks::IfForking::kGiveUp); between_forks)

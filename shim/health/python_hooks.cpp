@@ -13,12 +13,12 @@
 #include "health/exceptions.h"
 #include "health/python_api.h"
 #include "health/worker_tracebacks.h"
-#include "incident/arming.h"
 #include "journal/journal.h"
 #include "loader/heap.h"
 #include "ncclguard/vendor/python.h"
 #include "options/environment.h"
 #include "options/launcher.h"
+#include "runtime/arming.h"
 #include "safe/forks.h"
 #include "safe/sanitizers.h"
 
@@ -46,14 +46,14 @@ bool is_part_of_a_job(bool came_from_a_worker) {
   return options::read_ranks(true).rank >= 0 && has_gpu_library();
 }
 
-bool is_in(const std::optional<python::Position>& at, std::string_view file, std::string_view function) {
+bool is_in(const std::optional<python::SourcePosition>& at, std::string_view file, std::string_view function) {
   return at && at->file.ends_with(file) && at->function == function;
 }
 
 // A barrier in a `finally` block may time out, and its exception then hides the one that matters.
 void drop_clean_ups_error(std::vector<python::Raised>& chain) {
   if (chain.size() < 2 || !chain[1].only_context) return;
-  const std::vector<python::Position>& stack = chain[0].stack;
+  const std::vector<python::SourcePosition>& stack = chain[0].stack;
   if (!stack.empty() && vendor::calls_peers(stack.back().file) && is_clean_up_for(chain[1], stack))
     chain.erase(chain.begin());
 }
@@ -61,7 +61,7 @@ void drop_clean_ups_error(std::vector<python::Raised>& chain) {
 bool pass_on(const python::Runtime& runtime, uintptr_t exception, uint32_t flags) {
   std::vector<python::Raised> chain = python::read_chain<python::OwnMemory>(runtime, exception);
   if (chain.empty()) return true;
-  const bool did_work = incident::armed_here() && format::work_count(journal::coverage()) != 0;
+  const bool did_work = runtime::armed_here() && format::work_count(journal::coverage()) != 0;
   if (!did_work && vendor::mentions(chain.front().type, vendor::kLaunchersExceptions)) return true;
 
   // Python code may take the program's locks and runs its signal handlers, so none runs unless the program is ending.
@@ -73,7 +73,7 @@ bool pass_on(const python::Runtime& runtime, uintptr_t exception, uint32_t flags
   }
   if (ends) drop_clean_ups_error(chain);
   const bool came_from_a_worker = follow_into_workers(chain);
-  if (!incident::armed_here() && (!ends || !is_part_of_a_job(came_from_a_worker) || !g_start())) return true;
+  if (!runtime::armed_here() && (!ends || !is_part_of_a_job(came_from_a_worker) || !g_start())) return true;
   if (ends && !map_compiled_code(chain)) return false;
   note_exception(std::move(chain), flags);
   return true;
@@ -90,7 +90,7 @@ std::optional<uint32_t> flags_for(const python::Runtime& runtime, uintptr_t thre
         python::walk<python::OwnMemory>(runtime.layout, thread, 0, [](auto&) {}) != python::Walk::kWhole;
     return has_frames || python_api().sys_attribute("ps1") != nullptr ? 0 : format::kUncaught;
   }
-  const std::optional<python::Position> catcher = python::catcher_of(runtime, exception);
+  const std::optional<python::SourcePosition> catcher = python::catcher_of(runtime, exception);
   if (is_in(catcher, "/multiprocessing/process.py", "_bootstrap")) return format::kUncaught;
   if (is_in(catcher, "/threading.py", "_bootstrap_inner")) return format::kEndedThread;
   return seen == Seen::kPrinted ? std::optional<uint32_t>(0) : std::nullopt;
@@ -100,7 +100,7 @@ std::optional<uint32_t> flags_for(const python::Runtime& runtime, uintptr_t thre
 // Python's error set.
 bool look_at(uintptr_t exception, Seen seen, uintptr_t traceback = 0) {
   const bool may_arm = seen != Seen::kOpeningFile && (seen != Seen::kPrinted || g_started_cuda == getpid());
-  if (t_looking || (!incident::armed_here() && (!may_arm || incident::arming_decided()))) return true;
+  if (t_looking || (!runtime::armed_here() && (!may_arm || runtime::arming_decided()))) return true;
   const safe::KeepErrno keep_errno;
   const safe::HiddenFromSanitizers hidden;
   const python::Runtime* runtime = python::find_runtime();
@@ -180,7 +180,7 @@ void note_cuda_started() { g_started_cuda = getpid(); }
 void run_in_python(bool (*work)()) {
   const auto run = [](void* pointer) {
     bool goes_on = true;
-    if (t_looking || !incident::armed_here()) return 0;
+    if (t_looking || !runtime::armed_here()) return 0;
     t_looking = true;
     loader::if_memory_allows([&] { goes_on = reinterpret_cast<bool (*)()>(pointer)(); });
     t_looking = false;

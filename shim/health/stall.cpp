@@ -8,6 +8,7 @@
 #include "incident/incident.h"
 #include "loader/heap.h"
 #include "options/options.h"
+#include "runtime/housekeeping.h"
 #include "safe/system.h"
 
 namespace ncclguard::health {
@@ -37,9 +38,9 @@ void watch_for_stalls() {
   const safe::KeepErrno keep_errno;
   callsite::prepare_thread_views();
   g_watch = StallWatch(options::get().stall_ns, safe::now());
-  incident::on_tick(on_tick);
-  incident::on_exit(on_exit);
-  incident::on_termination([] { loader::if_memory_allows([] { record_last_stack(g_watch.quiet_since()); }); });
+  runtime::on_tick(on_tick);
+  runtime::on_exit(on_exit);
+  runtime::on_termination([] { loader::if_memory_allows([] { record_last_stack(g_watch.quiet_since()); }); });
 }
 
 }  // namespace ncclguard::health

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "incident/table.h"
 #include "journal/journal.h"
 #include "safe/racy.h"
 
@@ -13,7 +12,7 @@ using format::Collective;
 using format::CollectiveState;
 using format::Nanos;
 using format::Stream;
-using incident::used_slots;
+using journal::used_slots;
 using safe::load;
 
 // How far back a look at every tick goes. One that follows a stuck stream takes the whole ring.

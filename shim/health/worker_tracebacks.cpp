@@ -5,33 +5,33 @@
 namespace ncclguard::health {
 namespace {
 
-using callsite::python::Position;
 using callsite::python::Raised;
+using callsite::python::SourcePosition;
 
 constexpr std::string_view kHeading = "Traceback (most recent call last):";
 constexpr size_t kNowhere = std::string_view::npos;
 
 // `  File "PATH", line N, in FUNCTION`
-std::optional<Position> parse_frame(std::string_view line) {
+std::optional<SourcePosition> parse_frame(std::string_view line) {
   constexpr std::string_view kFile = "  File \"";
   constexpr std::string_view kLine = "\", line ";
   constexpr std::string_view kIn = ", in ";
   const size_t number = line.rfind(kLine);
   const size_t function = line.find(kIn, number);
   if (!line.starts_with(kFile) || number < kFile.size() || function == kNowhere) return std::nullopt;
-  return Position{std::string(line.substr(kFile.size(), number - kFile.size())),
-                  std::string(line.substr(function + kIn.size())),
-                  static_cast<uint32_t>(safe::leading_number(line.substr(number + kLine.size())).value_or(0))};
+  return SourcePosition{std::string(line.substr(kFile.size(), number - kFile.size())),
+                        std::string(line.substr(function + kIn.size())),
+                        static_cast<uint32_t>(safe::leading_number(line.substr(number + kLine.size())).value_or(0))};
 }
 
 // What is left of the text is its introduction, and the worker's own "Type: text".
-std::vector<Position> take_frames(std::string& message) {
+std::vector<SourcePosition> take_frames(std::string& message) {
   const size_t heading = message.rfind(kHeading);
   if (heading == kNowhere) return {};
-  std::vector<Position> frames;
+  std::vector<SourcePosition> frames;
   std::string_view rest = std::string_view(message).substr(message.find('\n', heading) + 1);
   for (size_t end = 0; rest.starts_with(' ') && (end = rest.find('\n')) != kNowhere; rest.remove_prefix(end + 1)) {
-    if (std::optional<Position> frame = parse_frame(rest.substr(0, end))) frames.push_back(std::move(*frame));
+    if (std::optional<SourcePosition> frame = parse_frame(rest.substr(0, end))) frames.push_back(std::move(*frame));
   }
   const size_t first_break = message.find('\n');
   const std::string introduction =
@@ -45,7 +45,7 @@ std::vector<Position> take_frames(std::string& message) {
 bool follow_into_workers(std::vector<Raised>& chain) {
   bool any = false;
   for (size_t index = 0; index < chain.size(); ++index) {
-    const std::vector<Position> frames = take_frames(chain[index].message);
+    const std::vector<SourcePosition> frames = take_frames(chain[index].message);
     if (frames.empty()) continue;
     any = true;
     // A pool raises the worker's exception again, with a stand-in for the traceback as its cause.

@@ -2,9 +2,10 @@
 
 #include <utility>
 
-#include "collective/errors.h"
-#include "guard/batch.h"
-#include "guard/groups.h"
+#include "collective/batch.h"
+#include "collective/groups.h"
+#include "collective/ledger.h"
+#include "comm/errors.h"
 #include "hooks/gate.h"
 #include "loader/heap.h"
 #include "progress/rollback.h"
@@ -12,7 +13,7 @@
 namespace ncclguard::hooks {
 namespace {
 
-ncclResult_t launch(NcclCall& call, guard::Batch& batch, uint32_t communicator = 0) {
+ncclResult_t launch(NcclCall& call, collective::Batch& batch, uint32_t communicator = 0) {
   const guard::Member* first = batch.first();
   return batch.finish(first != nullptr ? call.forward(first->record.communicator, first->record.seq)
                                        : call.forward(communicator));
@@ -29,31 +30,31 @@ void redirect(guard::Member& member, const void** input, void** output) {
 }
 
 // Returns whether the outermost group has ended.
-bool leave(guard::Group& group) { return group.open() && --group.depth == 0; }
+bool leave(collective::Group& group) { return group.open() && --group.depth == 0; }
 
 }  // namespace
 
-int communicate(Call& call, const collective::Request& request, const void** input, void** output) {
+int communicate(Call& call, const comm::Request& request, const void** input, void** output) {
   NcclCall nccl(call);
-  const auto communicator = collective::ready_communicator(static_cast<ncclComm_t>(request.communicator), nccl.library);
+  const auto communicator = comm::ready_communicator(static_cast<ncclComm_t>(request.communicator), nccl.library);
   if (communicator == nullptr || !(g_watching_gpu || start_watching_gpu()))
     return nccl.forward(serial_of(communicator));
 
   // An operation that was admitted must reach its batch, so all that needs the heap comes first.
-  guard::Group& group = guard::this_group();
+  collective::Group& group = collective::this_group();
   if (group.open()) loader::reserve_one_more(group.members);
   std::vector<guard::Member> members(1);
-  guard::Member& member = members[0] = guard::admit(request, communicator, nccl.site);
-  if (!guard::is_deferred(member)) {
-    guard::Batch batch(std::move(members));
+  guard::Member& member = members[0] = collective::admit(request, communicator, nccl.site);
+  if (!collective::is_deferred(member)) {
+    collective::Batch batch(std::move(members));
     redirect(*batch.first(), input, output);
     return launch(nccl, batch);
   }
 
-  progress::Rollback refused([&] { guard::discard(member); });
+  progress::Rollback refused([&] { collective::discard(member); });
   redirect(member, input, output);
   const ncclResult_t result = nccl.forward(communicator->serial, member.record.seq);
-  if (collective::is_error(result)) return result;
+  if (comm::is_error(result)) return result;
   refused.dismiss();
   group.members.push_back(std::move(member));
   return result;
@@ -61,28 +62,28 @@ int communicate(Call& call, const collective::Request& request, const void** inp
 
 int start_group(Call& call) {
   const int result = call();
-  if (result == ncclSuccess) ++guard::this_group().depth;
+  if (result == ncclSuccess) ++collective::this_group().depth;
   return result;
 }
 
 // The group is left first: NcclCall needs the heap for a copy of NCCL that is new, and so has no members yet.
 int end_group(Call& call) {
-  guard::Group& group = guard::this_group();
+  collective::Group& group = collective::this_group();
   const bool outermost = leave(group);
   NcclCall nccl(call);
   if (!outermost) return nccl.forward();
 
   const auto created = std::exchange(group.created, {});
-  guard::Batch batch(std::exchange(group.members, {}));
+  collective::Batch batch(std::exchange(group.members, {}));
   const ncclResult_t result = launch(nccl, batch, created.empty() ? 0 : created[0].first->serial);
-  for (const auto& [communicator, out] : created) collective::grouped_creation_ended(communicator, out, result);
+  for (const auto& [communicator, out] : created) comm::grouped_creation_ended(communicator, out, result);
   return result;
 }
 
 int simulate_group(Call& call, const void* /*estimate*/) {
-  guard::Group& group = guard::this_group();
+  collective::Group& group = collective::this_group();
   if (leave(group)) {
-    guard::discard(group.members);
+    collective::discard(group.members);
     group = {};
   }
   return NcclCall(call).forward();

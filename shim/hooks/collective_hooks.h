@@ -6,24 +6,24 @@
 namespace ncclguard::hooks {
 
 // `input` and `output` are the call's own arguments, which strict mode may point at a staging buffer.
-int communicate(Call& call, const collective::Request& request, const void** input, void** output);
+int communicate(Call& call, const comm::Request& request, const void** input, void** output);
 
 inline int all_reduce(Call& call, const void*& input, void*& output, size_t count, int type, int reduction,
-                      ncclComm_t comm, CUstream stream, const collective::CollectiveConfig* config = nullptr) {
+                      ncclComm_t comm, CUstream stream, const comm::CollectiveConfig* config = nullptr) {
   return communicate(call,
                      {format::Operation::kAllReduce, input, output, count, type, reduction, -1, comm, stream, config},
                      &input, &output);
 }
 
 inline int reduce_scatter(Call& call, const void*& input, void*& output, size_t count, int type, int reduction,
-                          ncclComm_t comm, CUstream stream, const collective::CollectiveConfig* config = nullptr) {
+                          ncclComm_t comm, CUstream stream, const comm::CollectiveConfig* config = nullptr) {
   return communicate(
       call, {format::Operation::kReduceScatter, input, output, count, type, reduction, -1, comm, stream, config},
       &input, &output);
 }
 
 inline int reduce(Call& call, const void*& input, void*& output, size_t count, int type, int reduction, int root,
-                  ncclComm_t comm, CUstream stream, const collective::CollectiveConfig* config = nullptr) {
+                  ncclComm_t comm, CUstream stream, const comm::CollectiveConfig* config = nullptr) {
   return communicate(call,
                      {format::Operation::kReduce, input, output, count, type, reduction, root, comm, stream, config},
                      &input, &output);
@@ -31,14 +31,14 @@ inline int reduce(Call& call, const void*& input, void*& output, size_t count, i
 
 template <format::Operation Kind>
 int rooted(Call& call, const void*& input, void*& output, size_t count, int type, int root, ncclComm_t comm,
-           CUstream stream, const collective::CollectiveConfig* config = nullptr) {
+           CUstream stream, const comm::CollectiveConfig* config = nullptr) {
   return communicate(call, {Kind, input, output, count, type, format::kNoReduction, root, comm, stream, config}, &input,
                      &output);
 }
 
 template <format::Operation Kind>
 int unrooted(Call& call, const void*& input, void*& output, size_t count, int type, ncclComm_t comm, CUstream stream,
-             const collective::CollectiveConfig* config = nullptr) {
+             const comm::CollectiveConfig* config = nullptr) {
   return rooted<Kind>(call, input, output, count, type, -1, comm, stream, config);
 }
 

@@ -1,20 +1,20 @@
 #include "hooks/communicator_hooks.h"
 
 #include "collective/copy_engines.h"
-#include "collective/errors.h"
 #include "collective/ledger.h"
-#include "collective/teardown.h"
+#include "comm/errors.h"
+#include "comm/teardown.h"
+#include "crash/rescue.h"
 #include "guard/results.h"
 #include "guard/staging.h"
 #include "incident/incident.h"
-#include "incident/rescue.h"
 #include "progress/blocking_call.h"
 #include "safe/system.h"
 
 namespace ncclguard::hooks {
 namespace {
 
-using collective::CommunicatorRef;
+using comm::CommunicatorRef;
 using format::CommunicatorState;
 
 void set_state(const CommunicatorRef& communicator, CommunicatorState state) {
@@ -22,8 +22,8 @@ void set_state(const CommunicatorRef& communicator, CommunicatorState state) {
 }
 
 CommunicatorRef take(ncclComm_t handle) {
-  CommunicatorRef communicator = collective::known_communicator(handle);
-  collective::forget_communicator(handle);
+  CommunicatorRef communicator = comm::known_communicator(handle);
+  comm::forget_communicator(handle);
   if (communicator != nullptr) guard::release_staging(*communicator);
   return communicator;
 }
@@ -35,13 +35,13 @@ void report_async_error(const Call& call, const CommunicatorRef& communicator, n
   interrupt(communicator);
   collective::settle(*communicator, false);
   if (joining) communicator->set_state(CommunicatorState::kFailed);
-  collective::report_failure({.call = call.name(),
-                              .result = error,
-                              .library = communicator->library,
-                              .since = joining ? record.created : safe::now(),
-                              .site = joining ? record.site : 0,
-                              .communicator = communicator->serial,
-                              .asynchronous = true});
+  comm::report_failure({.call = call.name(),
+                        .result = error,
+                        .library = communicator->library,
+                        .since = joining ? record.created : safe::now(),
+                        .site = joining ? record.site : 0,
+                        .communicator = communicator->serial,
+                        .asynchronous = true});
 }
 
 }  // namespace
@@ -54,9 +54,9 @@ void interrupt(const CommunicatorRef& communicator) {
 
 // Watchdogs and busy loops call this all the time, so it takes no call site.
 int poll_communicator(Call& call, ncclComm_t handle, const ncclResult_t* state) {
-  if (incident::must_fail_error_check(reinterpret_cast<uintptr_t>(call.caller()))) return ncclUnhandledCudaError;
+  if (crash::must_fail_error_check(reinterpret_cast<uintptr_t>(call.caller()))) return ncclUnhandledCudaError;
   const int result = call();
-  const CommunicatorRef communicator = result == ncclSuccess ? collective::known_communicator(handle) : nullptr;
+  const CommunicatorRef communicator = result == ncclSuccess ? comm::known_communicator(handle) : nullptr;
   if (communicator == nullptr || *state == ncclInProgress) return result;
   if (*state == ncclSuccess) {
     communicator->became_ready(handle);
@@ -68,7 +68,7 @@ int poll_communicator(Call& call, ncclComm_t handle, const ncclResult_t* state) 
 }
 
 int finalize(Call& call, ncclComm_t handle) {
-  const CommunicatorRef communicator = collective::known_communicator(handle);
+  const CommunicatorRef communicator = comm::known_communicator(handle);
   set_state(communicator, CommunicatorState::kClosing);
   if (handle != nullptr && incident::sticky_error_seen()) return ncclSuccess;
   return NcclCall(call).forward(serial_of(communicator));
@@ -80,13 +80,13 @@ int destroy(Call& call, ncclComm_t handle) {
   set_state(communicator, CommunicatorState::kClosing);
   const ncclResult_t result = NcclCall(call).forward(serial_of(communicator));
   guard::collect_results();
-  if (communicator != nullptr) collective::settle(*communicator, !collective::is_error(result));
+  if (communicator != nullptr) collective::settle(*communicator, !comm::is_error(result));
   set_state(communicator, CommunicatorState::kDestroyed);
   return result;
 }
 
 int abort_communicator(Call& call, ncclComm_t handle) {
-  if (incident::must_keep_communicator(reinterpret_cast<uintptr_t>(call.caller()))) return ncclSuccess;
+  if (crash::must_keep_communicator(reinterpret_cast<uintptr_t>(call.caller()))) return ncclSuccess;
   const CommunicatorRef communicator = take(handle);
   interrupt(communicator);
   set_state(communicator, CommunicatorState::kAborted);
@@ -94,26 +94,26 @@ int abort_communicator(Call& call, ncclComm_t handle) {
   if (handle == nullptr || !incident::sticky_error_seen()) return nccl.forward(serial_of(communicator));
 
   const progress::BlockingCall inside(call.text(), nccl.site, serial_of(communicator));
-  const collective::AbortOutcome outcome = collective::abort_in_bounded_time(nccl.library, handle);
-  if (outcome == collective::AbortOutcome::kNotStarted) return nccl.forward(serial_of(communicator));
-  if (outcome == collective::AbortOutcome::kTimedOut) set_state(communicator, CommunicatorState::kLeaked);
+  const comm::AbortOutcome outcome = comm::abort_in_bounded_time(nccl.library, handle);
+  if (outcome == comm::AbortOutcome::kNotStarted) return nccl.forward(serial_of(communicator));
+  if (outcome == comm::AbortOutcome::kTimedOut) set_state(communicator, CommunicatorState::kLeaked);
   return ncclSuccess;
 }
 
 int revoke(Call& call, ncclComm_t handle, int /*flags*/) {
-  interrupt(collective::known_communicator(handle));
+  interrupt(comm::known_communicator(handle));
   return communicator_call(call, handle);
 }
 
 int register_window(Call& call, ncclComm_t handle, const void* buffer, size_t bytes, const void* out, int /*flags*/) {
-  if (const CommunicatorRef communicator = collective::known_communicator(handle)) {
+  if (const CommunicatorRef communicator = comm::known_communicator(handle)) {
     collective::window_registered(*communicator);
   }
   return register_buffer(call, handle, buffer, bytes, out);
 }
 
 int register_buffer(Call& call, ncclComm_t handle, const void* buffer, size_t bytes, const void* /*out*/) {
-  if (const CommunicatorRef communicator = collective::known_communicator(handle)) {
+  if (const CommunicatorRef communicator = comm::known_communicator(handle)) {
     communicator->add_registered({reinterpret_cast<uint64_t>(buffer), bytes});
   }
   return communicator_call(call, handle);

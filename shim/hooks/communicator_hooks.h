@@ -25,6 +25,6 @@ int register_buffer(Call& call, ncclComm_t handle, const void* buffer, size_t by
 int register_window(Call& call, ncclComm_t handle, const void* buffer, size_t bytes, const void* out, int flags);
 
 // The communicator's kernels are about to be told to give up, so what they leave is no result.
-void interrupt(const collective::CommunicatorRef& communicator);
+void interrupt(const comm::CommunicatorRef& communicator);
 
 }  // namespace ncclguard::hooks

@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "collective/copy_engines.h"
-#include "collective/errors.h"
-#include "collective/identity.h"
-#include "guard/groups.h"
+#include "collective/groups.h"
+#include "comm/errors.h"
+#include "comm/identity.h"
 #include "guard/staging.h"
 #include "hooks/communicator_hooks.h"
 #include "hooks/gate.h"
@@ -14,7 +14,7 @@
 namespace ncclguard::hooks {
 namespace {
 
-using collective::CommunicatorRef;
+using comm::CommunicatorRef;
 using format::CommunicatorOrigin;
 
 constexpr int kShrinkAbort = 1;
@@ -27,19 +27,19 @@ CommunicatorRef begin(const NcclCall& call, format::Communicator record, const n
                       const CommunicatorRef& parent, progress::Context* context) {
   record.site = call.site;
   record.parent = parent != nullptr ? parent->record().id : 0;
-  if (collective::is_non_blocking(config, parent.get())) record.flags = format::kNonBlockingCommunicator;
-  auto communicator = std::make_shared<collective::Communicator>(record, call.library, context, parent.get());
+  if (comm::is_non_blocking(config, parent.get())) record.flags = format::kNonBlockingCommunicator;
+  auto communicator = std::make_shared<comm::Communicator>(record, call.library, context, parent.get());
   communicator->cta_policy = collective::cta_policy_of(config, parent.get());
   note_unwatched_imports();
   return communicator;
 }
 
 void finish(const CommunicatorRef& communicator, const ncclComm_t* out, ncclResult_t result) {
-  guard::Group& group = guard::this_group();
-  collective::creation_returned(communicator, out, result, group.open());
-  if (collective::is_error(result)) return;
+  collective::Group& group = collective::this_group();
+  comm::creation_returned(communicator, out, result, group.open());
+  if (comm::is_error(result)) return;
   if (group.open()) loader::if_memory_allows([&] { group.created.emplace_back(communicator, out); });
-  if (progress::Context* context = communicator->context) guard::prepare_station(*context);
+  if (progress::Context* context = communicator->context) guard::prepare_guard_context(*context);
   if (communicator->blocking) guard::reserve_staging(*communicator);
 }
 
@@ -66,7 +66,7 @@ int create(NcclCall& call, const format::Communicator& record, const ncclComm_t*
 int join(Call& call, const ncclComm_t* out, int size, const ncclUniqueId& unique, int rank,
          const ncclConfig_t* config) {
   NcclCall nccl(call);
-  return create(nccl, {.id = collective::id_from_unique(unique, rank, size), .rank = rank, .size = size}, out, config);
+  return create(nccl, {.id = comm::id_from_unique(unique, rank, size), .rank = rank, .size = size}, out, config);
 }
 
 int join_scalable(Call& call, const ncclComm_t* out, int size, int rank, int ids, const ncclUniqueId* uniques,
@@ -77,8 +77,7 @@ int join_scalable(Call& call, const ncclComm_t* out, int size, int rank, int ids
 int join_all(Call& call, const ncclComm_t* out, int size, const int* devices) {
   NcclCall nccl(call);
   if (size <= 0 || size > kMaxLocalRanks) return nccl.forward();
-  format::Communicator record{
-      .id = collective::id_for_local_ranks(), .size = size, .origin = CommunicatorOrigin::kInitAll};
+  format::Communicator record{.id = comm::id_for_local_ranks(), .size = size, .origin = CommunicatorOrigin::kInitAll};
   std::vector<CommunicatorRef> ranks;
   ranks.reserve(size);
   int rank = 0;
@@ -96,9 +95,9 @@ int join_all(Call& call, const ncclComm_t* out, int size, const int* devices) {
 
 int split(Call& call, ncclComm_t parent, int color, int /*key*/, const ncclComm_t* out, const ncclConfig_t* config) {
   NcclCall nccl(call);
-  const CommunicatorRef from = collective::ready_communicator(parent, nccl.library);
+  const CommunicatorRef from = comm::ready_communicator(parent, nccl.library);
   if (from == nullptr) return nccl.forward();
-  const uint64_t id = collective::id_from_split(from->record().id, ++from->splits, color);
+  const uint64_t id = comm::id_from_split(from->record().id, ++from->splits, color);
   if (color == NCCL_SPLIT_NOCOLOR) return nccl.forward(from->serial);
   return create(nccl, {.id = id, .rank = -1, .size = -1, .origin = CommunicatorOrigin::kSplit}, out, config, from);
 }
@@ -106,12 +105,12 @@ int split(Call& call, ncclComm_t parent, int color, int /*key*/, const ncclComm_
 int shrink(Call& call, ncclComm_t parent, const int* excluded, int count, const ncclComm_t* out,
            const ncclConfig_t* config, int flags) {
   NcclCall nccl(call);
-  const CommunicatorRef from = collective::ready_communicator(parent, nccl.library);
+  const CommunicatorRef from = comm::ready_communicator(parent, nccl.library);
   if (from == nullptr || excluded == nullptr || count <= 0) return nccl.forward(serial_of(from));
   if ((flags & kShrinkAbort) != 0) interrupt(from);
   const format::Communicator old = from->record();
   const auto below = std::count_if(excluded, excluded + count, [&](int gone) { return gone < old.rank; });
-  const format::Communicator record{.id = collective::id_from_shrink(old.id, {excluded, excluded + count}, old.rank),
+  const format::Communicator record{.id = comm::id_from_shrink(old.id, {excluded, excluded + count}, old.rank),
                                     .rank = old.rank - static_cast<int>(below),
                                     .size = old.size - count,
                                     .origin = CommunicatorOrigin::kShrink};
@@ -122,15 +121,15 @@ int shrink(Call& call, ncclComm_t parent, const int* excluded, int count, const 
 int grow(Call& call, ncclComm_t parent, int size, const ncclUniqueId* unique, int rank, const ncclComm_t* out,
          const ncclConfig_t* config) {
   NcclCall nccl(call);
-  const CommunicatorRef from = collective::ready_communicator(parent, nccl.library);
-  format::Communicator record{.id = unique != nullptr ? collective::hash_of(*unique) : 0,
+  const CommunicatorRef from = comm::ready_communicator(parent, nccl.library);
+  format::Communicator record{.id = unique != nullptr ? comm::hash_of(*unique) : 0,
                               .rank = rank,
                               .size = size,
                               .origin = CommunicatorOrigin::kGrow};
   if (from != nullptr) {
     const format::Communicator old = from->record();
     record.alias = record.id;
-    record.id = collective::id_from_grow(old.id, size, old.rank);
+    record.id = comm::id_from_grow(old.id, size, old.rank);
     record.rank = old.rank;
   }
   return create(nccl, record, out, config, from);

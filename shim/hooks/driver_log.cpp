@@ -5,6 +5,7 @@
 #include "loader/lookup.h"
 #include "options/masking.h"
 #include "progress/cuda_errors.h"
+#include "runtime/arming.h"
 #include "safe/files.h"
 #include "safe/sanitizers.h"
 #include "safe/system.h"
@@ -24,7 +25,7 @@ bool is_own_thread() {
 void on_message(void* /*data*/, int /*level*/, const char* characters, size_t length) {
   constexpr std::string_view kReturning = "Returning ";
   constexpr std::string_view kFrom = " from ";
-  if (!incident::armed() || progress::t_in_nccl) return;
+  if (!runtime::armed() || progress::t_in_nccl) return;
   const safe::KeepErrno keep_errno;
   const safe::HiddenFromSanitizers hidden;
   const std::string_view message(characters, length);

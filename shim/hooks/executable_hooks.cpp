@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "callsite/callsite.h"
-#include "collective/communicators.h"
+#include "comm/communicators.h"
 #include "graph/executables.h"
 #include "loader/driver.h"
 #include "loader/heap.h"
@@ -93,7 +93,7 @@ int update(Call& call, CUgraphExec& handle, CUgraph& graph, std::initializer_lis
   const auto executable = translate(handle);
   if (executable == nullptr || graph == nullptr) return only_check(call);
   graph::Version version;
-  if (!loader::if_memory_allows([&] { version = executable->describe(graph); })) collective::stop_comparing_ranks();
+  if (!loader::if_memory_allows([&] { version = executable->describe(graph); })) comm::stop_comparing_ranks();
   bool done = executable->is_updated_too_often() && update_stand_in(call, handle, graph, *executable);
   if (!done && !loader::if_memory_allows([&] { executable->prepare_update(graph, version); })) version.marked.reset();
   const bool lacks_marks = executable->has_marks() && version.marked == nullptr && !version.differs;

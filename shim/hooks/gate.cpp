@@ -2,8 +2,8 @@
 
 #include <mutex>
 
-#include "collective/errors.h"
 #include "collective/steps.h"
+#include "comm/errors.h"
 #include "guard/results.h"
 #include "health/exceptions.h"
 #include "health/facts.h"
@@ -16,6 +16,7 @@
 #include "progress/device_assert.h"
 #include "progress/out_of_memory.h"
 #include "progress/poller.h"
+#include "runtime/housekeeping.h"
 #include "safe/system.h"
 
 namespace ncclguard::hooks {
@@ -23,7 +24,7 @@ namespace {
 
 void on_progress() {
   guard::collect_results();
-  collective::check_recovery();
+  comm::check_recovery();
 }
 
 void on_exit() {
@@ -35,7 +36,7 @@ void on_exit() {
 
 bool start() {
   const safe::KeepErrno keep_errno;
-  if (!incident::arm()) return false;
+  if (!startup::arm()) return false;
   static std::once_flag once;
   std::call_once(once, [] {
     health::gather_facts();
@@ -52,10 +53,10 @@ bool start_watching_gpu() {
   note_unwatched_imports();
   static std::once_flag once;
   std::call_once(once, [] {
-    incident::note_gpu_use();
+    startup::note_gpu_use();
     progress::watch_driver_prints();
     progress::start_poller(on_progress, collective::record_steps);
-    incident::on_exit(on_exit);
+    runtime::on_exit(on_exit);
     progress::watch_cuda_errors();
     progress::watch_memory();
     listen_to_driver();

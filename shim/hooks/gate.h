@@ -3,8 +3,9 @@
 
 #include <atomic>
 
-#include "incident/incident.h"
 #include "progress/allocations.h"
+#include "runtime/arming.h"
+#include "startup/startup.h"
 
 namespace ncclguard::hooks {
 
@@ -39,7 +40,7 @@ class Passage {
   static bool& inside() { return Kind == Gate::kNccl ? progress::t_in_nccl : t_in_cuda; }
   static bool is_open() {
     if (g_watching_gpu.load(std::memory_order_acquire))
-      return Kind == Gate::kObserve ? incident::armed() : incident::arm();
+      return Kind == Gate::kObserve ? runtime::armed() : startup::arm();
     return Kind == Gate::kNccl ? start() : Kind == Gate::kWork && start_watching_gpu();
   }
 

@@ -1,8 +1,8 @@
 #include "hooks/memory_hooks.h"
 
 #include "callsite/callsite.h"
+#include "guard/guard_context.h"
 #include "guard/red_zones.h"
-#include "guard/station.h"
 #include "hooks/checked.h"
 #include "hooks/spared_calls.h"
 #include "loader/driver.h"
@@ -21,10 +21,10 @@ using progress::AllocationKind;
 
 bool yield_guard_memory(size_t bytes) {
   const progress::Context* context = progress::current_context();
-  guard::Station* station = context != nullptr ? guard::station_of(*context) : nullptr;
-  if (station == nullptr) return false;
+  guard::GuardContext* guard_context = context != nullptr ? guard::guard_context_of(*context) : nullptr;
+  if (guard_context == nullptr) return false;
   progress::report_progress();
-  return station->yield_memory(bytes);
+  return guard_context->yield_memory(bytes);
 }
 
 // A refused allocation has no effect, so it can be made again once the shim has given its own memory back.

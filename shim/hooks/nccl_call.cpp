@@ -1,7 +1,7 @@
 #include "hooks/nccl_call.h"
 
 #include "callsite/callsite.h"
-#include "collective/errors.h"
+#include "comm/errors.h"
 #include "progress/blocking_call.h"
 #include "safe/system.h"
 
@@ -22,8 +22,8 @@ ncclResult_t NcclCall::forward(uint32_t communicator, uint64_t collective) {
   const format::Nanos began = safe::now();
   const progress::BlockingCall inside(call_.text(), site, communicator, collective);
   const auto result = static_cast<ncclResult_t>(call_());
-  if (collective::is_error(result)) {
-    collective::report_failure({call_.name(), result, library, began, site, communicator, collective});
+  if (comm::is_error(result)) {
+    comm::report_failure({call_.name(), result, library, began, site, communicator, collective});
   }
   return result;
 }

@@ -5,7 +5,7 @@
 
 #include <atomic>
 
-#include "collective/communicators.h"
+#include "comm/communicators.h"
 #include "hooks/call.h"
 
 namespace ncclguard::hooks {
@@ -27,14 +27,14 @@ class NcclCall {
   Call& call_;
 };
 
-inline uint32_t serial_of(const collective::CommunicatorRef& communicator) {
+inline uint32_t serial_of(const comm::CommunicatorRef& communicator) {
   return communicator != nullptr ? communicator->serial : 0;
 }
 
 int plain_call(Call& call, auto...) { return NcclCall(call).forward(); }
 
 int communicator_call(Call& call, ncclComm_t handle, auto...) {
-  return NcclCall(call).forward(serial_of(collective::known_communicator(handle)));
+  return NcclCall(call).forward(serial_of(comm::known_communicator(handle)));
 }
 
 }  // namespace ncclguard::hooks

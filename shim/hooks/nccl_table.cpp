@@ -6,7 +6,7 @@
 
 namespace ncclguard::hooks {
 
-using collective::CollectiveConfig;
+using comm::CollectiveConfig;
 using format::Operation;
 
 #define PASS(name)

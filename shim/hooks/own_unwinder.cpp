@@ -3,15 +3,15 @@
 // lock in a crash.
 #include <link.h>
 
-#include "incident/objects.h"
-#include "incident/survive.h"
+#include "runtime/objects.h"
+#include "runtime/survive.h"
 
-using ncclguard::incident::LoadedObject;
+using ncclguard::runtime::LoadedObject;
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the linker's names
 extern "C" int __real_dl_iterate_phdr(LoadedObject::Visitor visit, void* data);
 
 extern "C" int __wrap_dl_iterate_phdr(LoadedObject::Visitor visit, void* data) {
-  return ncclguard::incident::is_in_step() ? LoadedObject::visit_all(visit, data) : __real_dl_iterate_phdr(visit, data);
+  return ncclguard::runtime::is_in_step() ? LoadedObject::visit_all(visit, data) : __real_dl_iterate_phdr(visit, data);
 }
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)

@@ -5,9 +5,9 @@
 #include <cstdarg>
 #include <cstdio>
 
-#include "incident/incident.h"
 #include "loader/lookup.h"
 #include "progress/device_assert.h"
+#include "runtime/arming.h"
 #include "safe/system.h"
 
 namespace ncclguard::hooks {
@@ -20,7 +20,7 @@ int print(FILE* file, const char* pattern, va_list arguments) {
   {
     const safe::KeepErrno keep_errno;
     if (real.load(std::memory_order_relaxed) == nullptr) real = loader::symbol(RTLD_NEXT, "vfprintf");
-    if (file == stderr && incident::armed()) progress::observe_print(__builtin_return_address(0), pattern, arguments);
+    if (file == stderr && runtime::armed()) progress::observe_print(__builtin_return_address(0), pattern, arguments);
   }
   return reinterpret_cast<decltype(&print)>(real.load(std::memory_order_relaxed))(file, pattern, arguments);
 }

@@ -8,25 +8,30 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "crash/death.h"
+#include "crash/last_chance.h"
+#include "crash/rescue.h"
+#include "crash/signals.h"
+#include "crash/terminate.h"
 #include "hooks/process_next.h"
-#include "incident/arming.h"
-#include "incident/death.h"
-#include "incident/family.h"
-#include "incident/objects.h"
-#include "incident/python.h"
-#include "incident/rescue.h"
-#include "incident/signals.h"
-#include "incident/survive.h"
 #include "loader/lookup.h"
+#include "runtime/arming.h"
+#include "runtime/family.h"
+#include "runtime/objects.h"
+#include "runtime/python.h"
+#include "runtime/survive.h"
 #include "safe/forks.h"
 #include "safe/sanitizers.h"
 #include "safe/uninstrumented.h"
+#include "startup/startup.h"
 
 #define NCCLGUARD_RETURN_ADDRESS reinterpret_cast<uintptr_t>(__builtin_return_address(0))
 
 namespace {
 
-namespace incident = ncclguard::incident;
+namespace runtime = ncclguard::runtime;
+namespace crash = ncclguard::crash;
+namespace startup = ncclguard::startup;
 using ncclguard::hooks::Next;
 
 using Main = int(int, char**, char**);
@@ -69,7 +74,7 @@ SystemCall* g_syscall = nullptr;
 
 // Threads that exit together share the exit handlers, and one that finds none left ends the process under the others.
 // So any but the first closes the dossier beforehand.
-int enter_exit(int status) { return incident::begin_exit(status) ? status : incident::finish_exit(status); }
+int enter_exit(int status) { return crash::begin_exit(status) ? status : crash::finish_exit(status); }
 
 // A return from main reaches exit() inside the C library, where no hook sees it.
 int run_main(int count, char** arguments, char** environment) {
@@ -78,8 +83,8 @@ int run_main(int count, char** arguments, char** environment) {
 
 // Registered before any of the program's, so it runs after them. The C library allows exit() from within.
 void last_exit_handler(int status, void*) {
-  incident::arm_if_workers_were_dismissed(status);
-  const int final_status = incident::finish_exit(status);
+  crash::arm_if_workers_were_dismissed(status);
+  const int final_status = crash::finish_exit(status);
   if (final_status != status) g_exit.get()(final_status);
 }
 
@@ -87,14 +92,14 @@ void last_exit_handler(int status, void*) {
   find_ahead(g_abort, g_raise, g_kill, g_kill_group, g_exit, g_bare_exit, g_quick_exit, g_thread_exit);
   __atomic_store_n(&g_syscall, Next<SystemCall>("syscall").get(), __ATOMIC_RELAXED);
   if (ncclguard::safe::has_sanitizer()) g_first_summary = dlsym(RTLD_NEXT, "__sanitizer_report_error_summary");
-  incident::start_process();
+  startup::start_process();
   on_exit(last_exit_handler, nullptr);
 }
 
 [[noreturn]] void exit_without_handlers(Next<void(int)>& next, int status) {
-  incident::note_exit_from_crash_handler();
-  incident::arm_if_workers_were_dismissed(status);
-  next.get()(incident::finish_exit(status));
+  crash::note_exit_from_crash_handler();
+  crash::arm_if_workers_were_dismissed(status);
+  next.get()(crash::finish_exit(status));
   __builtin_trap();
 }
 
@@ -111,29 +116,29 @@ NCCLGUARD_LIBC_HOOK int __libc_start_main(Main* main, int count, char** argument
 }
 
 NCCLGUARD_LIBC_HOOK void abort() noexcept {
-  incident::meet_abort(NCCLGUARD_RETURN_ADDRESS);
+  crash::meet_abort(NCCLGUARD_RETURN_ADDRESS);
   g_abort.get()();
   __builtin_trap();
 }
 
 NCCLGUARD_LIBC_HOOK int raise(int signal) noexcept {
-  const incident::SelfSignal noted(signal, NCCLGUARD_RETURN_ADDRESS);
+  const crash::SelfSignal noted(signal, NCCLGUARD_RETURN_ADDRESS);
   return g_raise.get()(signal);
 }
 
 NCCLGUARD_LIBC_HOOK int kill(pid_t pid, int signal) noexcept {
-  const incident::SelfSignal noted(pid == getpid() ? signal : 0, NCCLGUARD_RETURN_ADDRESS);
-  incident::note_signal_to(pid, signal);
+  const crash::SelfSignal noted(pid == getpid() ? signal : 0, NCCLGUARD_RETURN_ADDRESS);
+  runtime::note_signal_to(pid, signal);
   return g_kill.get()(pid, signal);
 }
 
 NCCLGUARD_LIBC_HOOK int killpg(pid_t group, int signal) noexcept {
-  if (group > 0) incident::note_signal_to(-group, signal);
+  if (group > 0) runtime::note_signal_to(-group, signal);
   return g_kill_group.get()(group, signal);
 }
 
 NCCLGUARD_LIBC_HOOK void exit(int status) noexcept {
-  incident::note_exit_from_crash_handler();
+  crash::note_exit_from_crash_handler();
   g_exit.get()(enter_exit(status));
   __builtin_trap();
 }
@@ -146,9 +151,9 @@ NCCLGUARD_LIBC_HOOK void quick_exit(int status) noexcept { exit_without_handlers
 // waits on a futex shows no frame of the shim's.
 NCCLGUARD_LIBC_HOOK SystemCall system_call asm("syscall");
 NCCLGUARD_UNINSTRUMENTED long system_call(long number, long a, long b, long c, long d, long e, long f) {
-  if (number == SYS_exit_group && !incident::t_exits_at_once) [[unlikely]] {
-    incident::note_exit_from_crash_handler();
-    a = incident::finish_exit(static_cast<int>(a));
+  if (number == SYS_exit_group && !crash::t_exits_at_once) [[unlikely]] {
+    crash::note_exit_from_crash_handler();
+    a = crash::finish_exit(static_cast<int>(a));
   }
   SystemCall* next = __atomic_load_n(&g_syscall, __ATOMIC_RELAXED);
   return (next != nullptr ? next : early_syscall)(number, a, b, c, d, e, f);
@@ -158,17 +163,17 @@ NCCLGUARD_UNINSTRUMENTED long system_call(long number, long a, long b, long c, l
 // a thread that is inside dlopen, and would miss a runtime that came with a plugin.
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming): the runtimes' name
 NCCLGUARD_LIBC_HOOK void __sanitizer_report_error_summary(const char* summary) {
-  const auto runtime = incident::LoadedObject::holding(NCCLGUARD_RETURN_ADDRESS);
+  const auto runtime = runtime::LoadedObject::holding(NCCLGUARD_RETURN_ADDRESS);
   void* next = g_first_summary;
   if (next == nullptr && runtime) next = runtime->symbol("__sanitizer_report_error_summary");
   if (next != nullptr) reinterpret_cast<void (*)(const char*)>(next)(summary);
-  incident::meet_sanitizer_report(summary, NCCLGUARD_RETURN_ADDRESS);
+  crash::meet_sanitizer_report(summary, NCCLGUARD_RETURN_ADDRESS);
 }
 
 // An older Python that is finalising ends each thread that asks for the GIL. PyTorch's destructors then use the
 // interpreter without it, and the main thread crashes. Python 3.14 leaves such a thread asleep, and so does this.
 NCCLGUARD_LIBC_HOOK void pthread_exit(void* result) {
-  if (incident::may_wait_for_exit() && is_in_python(__builtin_return_address(0))) incident::wait_for_exit();
+  if (crash::may_wait_for_exit() && is_in_python(__builtin_return_address(0))) crash::wait_for_exit();
   g_thread_exit.get()(result);
   __builtin_trap();
 }

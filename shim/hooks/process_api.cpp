@@ -1,16 +1,16 @@
 // The C API of ncclguard.h.
 #include <algorithm>
 
-#include "incident/grace.h"
-#include "incident/incident.h"
-#include "incident/program.h"
-#include "incident/publisher.h"
+#include "crash/grace.h"
 #include "journal/storage.h"
 #include "ncclguard/ncclguard.h"
 #include "options/options.h"
+#include "publish/program.h"
+#include "publish/publisher.h"
 #include "safe/sanitizers.h"
 #include "safe/system.h"
 #include "salvage/salvage.h"
+#include "startup/startup.h"
 
 using namespace ncclguard;
 
@@ -18,18 +18,18 @@ extern "C" {
 
 [[gnu::visibility("default")]] int ncclguard_annotate(const char* key, const char* value) {
   const safe::HiddenFromSanitizers hidden;
-  return incident::annotate(key, value) ? 0 : -1;
+  return publish::annotate(key, value) ? 0 : -1;
 }
 
 [[gnu::visibility("default")]] int ncclguard_set_callback(ncclguardCallback callback, void* user) {
   const safe::HiddenFromSanitizers hidden;
-  return !options::disabled() && incident::set_callback(callback, user) ? 0 : -1;
+  return !options::disabled() && publish::set_callback(callback, user) ? 0 : -1;
 }
 
 [[gnu::visibility("default")]] const char* ncclguard_write_dossier() {
   const safe::KeepErrno keep_errno;
   const safe::HiddenFromSanitizers hidden;
-  if (!incident::arm() || !incident::write_dossier()) return nullptr;
+  if (!startup::arm() || !publish::write_dossier()) return nullptr;
   return (journal::local_folder().created() ? journal::local_folder() : *journal::mirror_folder()).path();
 }
 
@@ -37,7 +37,7 @@ extern "C" {
   constexpr double kYear = 365 * 24 * 3600;
   const safe::HiddenFromSanitizers hidden;
   if (options::disabled() || !(seconds >= 0)) return -1;
-  incident::extend_grace(static_cast<uint64_t>(std::min(seconds, kYear) * safe::kSecond));
+  crash::extend_grace(static_cast<uint64_t>(std::min(seconds, kYear) * safe::kSecond));
   return 0;
 }
 

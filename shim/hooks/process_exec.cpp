@@ -3,8 +3,8 @@
 
 #include <cstdarg>
 
+#include "crash/death.h"
 #include "hooks/process_next.h"
-#include "incident/death.h"
 
 namespace {
 
@@ -21,9 +21,9 @@ constinit Next<int(int, Arguments, Arguments)> g_fexecve("fexecve");
 
 template <class Function, class... Values>
 int replace_process(Next<Function>& next, Values... values) {
-  ncclguard::incident::begin_exec();
+  ncclguard::crash::begin_exec();
   const int result = next.get()(values...);
-  ncclguard::incident::undo_exec();
+  ncclguard::crash::undo_exec();
   return result;
 }
 

@@ -3,15 +3,17 @@
 #include <cerrno>
 #include <csignal>
 
+#include "crash/actions.h"
+#include "crash/notices.h"
+#include "crash/signal_stack.h"
 #include "hooks/process_next.h"
-#include "incident/actions.h"
-#include "incident/notices.h"
-#include "incident/signal_stack.h"
+#include "runtime/signal_kinds.h"
 
 namespace {
 
-namespace incident = ncclguard::incident;
-using incident::Action;
+namespace runtime = ncclguard::runtime;
+namespace crash = ncclguard::crash;
+using crash::Action;
 using ncclguard::hooks::Next;
 
 using SetHandler = Next<sighandler_t(int, sighandler_t)>;
@@ -31,24 +33,24 @@ constinit Next<int(const sigset_t*, siginfo_t*, const timespec*)> g_sigtimedwait
 // These reach sigaction inside the C library, where no hook sees it.
 template <class Function, class Value>
 auto with_programs_action(Next<Function>& next, int number, Value value) {
-  incident::hand_back(number);
+  crash::hand_back(number);
   const auto result = next.get()(number, value);
-  incident::intercept(number);
+  crash::intercept(number);
   return result;
 }
 
 }  // namespace
 
-int incident::real_sigaction(int signal, const Action* wanted, Action* earlier) {
+int crash::real_sigaction(int signal, const Action* wanted, Action* earlier) {
   return g_sigaction.get()(signal, wanted, earlier);
 }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 NCCLGUARD_LIBC_HOOK int sigaction(int number, const Action* wanted, Action* earlier) noexcept {
-  const int result = incident::real_sigaction(number, wanted, earlier);
+  const int result = crash::real_sigaction(number, wanted, earlier);
   if (result != 0) return result;
-  if (earlier != nullptr) *earlier = incident::as_set_by_program(number, *earlier);
-  if (wanted != nullptr) incident::intercept(number);
+  if (earlier != nullptr) *earlier = crash::as_set_by_program(number, *earlier);
+  if (wanted != nullptr) crash::intercept(number);
   return result;
 }
 
@@ -70,7 +72,7 @@ NCCLGUARD_LIBC_HOOK int siginterrupt(int number, int interrupts) noexcept {
 
 NCCLGUARD_LIBC_HOOK int sigaltstack(const stack_t* wanted, stack_t* earlier) noexcept {
   const int result = g_sigaltstack.get()(wanted, earlier);
-  if (result == 0) incident::hide_signal_stack(earlier);
+  if (result == 0) crash::hide_signal_stack(earlier);
   return result;
 }
 
@@ -78,7 +80,7 @@ NCCLGUARD_LIBC_HOOK int sigtimedwait(const sigset_t* wanted, siginfo_t* info, co
   siginfo_t own;
   if (info == nullptr) info = &own;
   const int number = g_sigtimedwait.get()(wanted, info, timeout);
-  if (number > 0 && incident::is_notice(number)) incident::note_caught_notice(number, info);
+  if (number > 0 && runtime::is_notice(number)) crash::note_caught_notice(number, info);
   return number;
 }
 

@@ -3,16 +3,16 @@
 
 #include <atomic>
 
+#include "crash/signal_stack.h"
 #include "hooks/process_next.h"
-#include "incident/signal_stack.h"
 #include "options/options.h"
 #include "safe/sanitizers.h"
 
 namespace {
 
-namespace incident = ncclguard::incident;
+namespace crash = ncclguard::crash;
 
-constinit ncclguard::hooks::Next<int(pthread_t*, const pthread_attr_t*, incident::ThreadBody, void*) noexcept> g_create(
+constinit ncclguard::hooks::Next<int(pthread_t*, const pthread_attr_t*, crash::ThreadBody, void*) noexcept> g_create(
     "pthread_create");
 
 enum class Stacks { kUndecided, kGiven, kNotGiven };
@@ -31,10 +31,10 @@ std::atomic<Stacks> g_stacks{Stacks::kUndecided};
 }  // namespace
 
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
-NCCLGUARD_LIBC_HOOK int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, incident::ThreadBody body,
+NCCLGUARD_LIBC_HOOK int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, crash::ThreadBody body,
                                        void* argument) noexcept {
   decide();  // another library's constructor may come first
   const bool gives = g_stacks == Stacks::kGiven;
-  if (gives && incident::start_with_signal_stack(g_create.get(), thread, attributes, body, argument)) return 0;
+  if (gives && crash::start_with_signal_stack(g_create.get(), thread, attributes, body, argument)) return 0;
   return g_create.get()(thread, attributes, body, argument);
 }

@@ -8,11 +8,11 @@
 
 #include "callsite/libraries.h"
 #include "graph/executable.h"
-#include "incident/incident.h"
-#include "incident/objects.h"
 #include "loader/lookup.h"
 #include "loader/nccl_library.h"
 #include "ncclguard/sites.h"
+#include "runtime/arming.h"
+#include "runtime/objects.h"
 #include "safe/lock.h"
 #include "safe/writer.h"
 
@@ -93,7 +93,7 @@ void list_if_unknown(const char* symbol, void* list) {
 }
 
 int list_unknown_imports(dl_phdr_info* object, size_t /*size*/, void* list) {
-  const auto loaded = incident::LoadedObject::holding(reinterpret_cast<uintptr_t>(object->dlpi_phdr));
+  const auto loaded = runtime::LoadedObject::holding(reinterpret_cast<uintptr_t>(object->dlpi_phdr));
   if (loaded) loaded->visit_imports(list_if_unknown, list);
   return 0;
 }
@@ -109,7 +109,7 @@ void note_unwatched(std::string_view name) {
   const auto is_key = [&](const auto& noted) { return noted.view() == key.view(); };
   if (!lock || g_noted == kMostNames || std::any_of(g_keys.begin(), g_keys.end(), is_key)) return;
   g_keys[g_noted++] << key.view();
-  if (incident::armed()) write_new_keys();
+  if (runtime::armed()) write_new_keys();
 }
 
 bool is_unknown_work(std::string_view symbol) {

@@ -6,11 +6,12 @@
 #include <span>
 #include <utility>
 
-#include "collective/communicators.h"
+#include "comm/communicators.h"
 #include "hooks/call.h"
 #include "hooks/gate.h"
 #include "loader/binding.h"
 #include "loader/heap.h"
+#include "runtime/arming.h"
 #include "safe/sanitizers.h"
 
 namespace ncclguard::hooks {
@@ -33,7 +34,7 @@ std::span<const Hook> nccl_hooks();
 inline int finish_without_memory(Call& call) {
   loader::warn_of_heap();
   // Handlers deal with any loss but that of a collective, a communicator or a graph.
-  if (incident::armed()) collective::stop_comparing_ranks();
+  if (runtime::armed()) comm::stop_comparing_ranks();
   const std::optional<int> result = call.result();
   return result ? *result : call();
 }

@@ -2,11 +2,13 @@
 
 #include <csignal>
 
-#include "incident/family.h"
 #include "incident/lookup.h"
+#include "incident/table.h"
+#include "journal/journal.h"
 #include "ncclguard/vendor/cuda.h"
 #include "ncclguard/vendor/nccl.h"
 #include "ncclguard/vendor/python.h"
+#include "runtime/family.h"
 #include "safe/racy.h"
 #include "safe/system.h"
 
@@ -71,7 +73,7 @@ Origin origin_of_fault(const Incident& incident) {
   const vendor::ErrorSource source = vendor::sticky_error(incident.code).source;
   if (source == vendor::ErrorSource::kHardware || source == vendor::ErrorSource::kOutside) return Origin::kUnclear;
   const format::Launch* oldest = nullptr;
-  for (const format::Stream& stream : used_slots<format::Stream>()) {
+  for (const format::Stream& stream : journal::used_slots<format::Stream>()) {
     const format::Launch* frontier = has_unfinished_work(stream) ? frontier_of(stream) : nullptr;
     if (frontier != nullptr && (oldest == nullptr || frontier->time < oldest->time)) oldest = frontier;
   }
@@ -80,7 +82,8 @@ Origin origin_of_fault(const Incident& incident) {
 
 Origin origin_of(const Incident& incident) {
   const format::Nanos asked = stop_request_time();
-  if (asked != 0 && asked <= incident.time && incident.time - asked < kLongestShutdown) return Origin::kElsewhere;
+  if (asked != 0 && asked <= incident.time && incident.time - asked < runtime::kLongestShutdown)
+    return Origin::kElsewhere;
   switch (incident.kind) {
     case IncidentKind::kFault:
       return origin_of_fault(incident);

@@ -84,7 +84,7 @@ ShownFrames::ShownFrames(format::Site site) {
 
 const format::Module* module_of(const Frame& frame) {
   if (frame.kind != format::FrameKind::kNative) return nullptr;
-  for (const format::Module& module : used_slots<format::Module>()) {
+  for (const format::Module& module : journal::used_slots<format::Module>()) {
     if (frame.position <= safe::load(module.end) && frame.position > module.start) return &module;
   }
   return nullptr;

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "incident/table.h"
+#include "journal/journal.h"
 #include "ncclguard/format.h"
 
 namespace ncclguard::incident {
@@ -11,7 +11,7 @@ namespace ncclguard::incident {
 // The first record of a table whose `key` is `value`, or null.
 template <class Record>
 const Record* find_by(uint32_t Record::*key, uint32_t value) {
-  for (const Record& record : used_slots<Record>()) {
+  for (const Record& record : journal::used_slots<Record>()) {
     if (value != 0 && safe::load(record.*key) == value) return &record;
   }
   return nullptr;
@@ -62,7 +62,7 @@ bool has_finished(const format::Collective& collective);
 template <class Visit>
 void visit_frames(format::Site site, Visit visit) {
   constexpr int kDeepestStack = 1024;
-  const std::span<format::Frame> table = used_slots<format::Frame>();
+  const std::span<format::Frame> table = journal::used_slots<format::Frame>();
   uint32_t next = site & format::kSiteFrameMask;
   for (int depth = 0; depth < kDeepestStack && next != 0 && next <= table.size() && visit(table[next - 1]); ++depth)
     next = table[next - 1].caller;

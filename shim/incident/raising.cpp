@@ -1,28 +1,29 @@
 #include "incident/raising.h"
 
-#include "incident/announce.h"
-#include "incident/housekeeping.h"
 #include "incident/incident.h"
-#include "incident/publisher.h"
 #include "incident/table.h"
+#include "runtime/arming.h"
+#include "runtime/housekeeping.h"
 
 namespace ncclguard::incident {
 namespace {
 
 std::atomic<uint32_t> g_raising{0};
+std::atomic<Reporter> g_reporter{nullptr};
 
 void report(const format::Incident& incident) {
-  housekeeper().request();
+  runtime::housekeeper().request();
   if (incident.kind == format::IncidentKind::kDeviceAssert) return;
-  run_before_report(incident);
-  announce(incident);
-  publish(incident, true);
+  runtime::run_before_report(incident);
+  if (const Reporter reporter = g_reporter) reporter(incident);
 }
 
 }  // namespace
 
+void set_reporter(Reporter reporter) { g_reporter = reporter; }
+
 void raise(const format::Incident& incident) {
-  if (!armed()) return;
+  if (!runtime::armed()) return;
   const safe::KeepErrno keep_errno;
   ++g_raising;
   if (const format::Incident* recorded = record(incident)) report(*recorded);

@@ -66,7 +66,7 @@ size_t slots_kept_from(const Incident& incident) {
 
 // In a long job, the oldest incident that was worked past gives way.
 Incident* find_room(const Incident& incident) {
-  const std::span<Incident> used = used_slots<Incident>();
+  const std::span<Incident> used = journal::used_slots<Incident>();
   if (used.size() + slots_kept_from(incident) < journal::slots<Incident>().size()) return journal::claim<Incident>();
   Incident* oldest = nullptr;
   for (Incident& old : used) {
@@ -81,7 +81,7 @@ Incident* record(const Incident& incident) {
   if (incident.kind == IncidentKind::kFault) g_sticky = true;
   // Without the lock the worst outcome is a repeat that is not folded.
   const safe::TimedLock lock(g_lock, safe::kSecond);
-  for (Incident& old : used_slots<Incident>()) {
+  for (Incident& old : journal::used_slots<Incident>()) {
     if (!repeats(old, incident)) continue;
     safe::add(old.repeats);
     return nullptr;
@@ -106,7 +106,7 @@ Incident* record(const Incident& incident) {
 Incident* incident_after(uint64_t seq) {
   Incident* next = nullptr;
   uint64_t next_seq = UINT64_MAX;
-  for (Incident& incident : used_slots<Incident>()) {
+  for (Incident& incident : journal::used_slots<Incident>()) {
     const uint64_t its = safe::load(incident.seq);
     if (its <= seq || its >= next_seq) continue;
     next = &incident;
@@ -118,7 +118,7 @@ Incident* incident_after(uint64_t seq) {
 uint64_t newest_incident_seq() { return g_newest; }
 
 bool has_lasting_incident() {
-  const std::span<Incident> used = used_slots<Incident>();
+  const std::span<Incident> used = journal::used_slots<Incident>();
   return std::any_of(used.begin(), used.end(),
                      [](const Incident& one) { return safe::load(one.seq) != 0 && lasts(one); });
 }
@@ -127,7 +127,7 @@ void mark_recovered(IncidentKind kind) {
   if ((g_open_kinds.load(std::memory_order_relaxed) & bit(kind)) == 0) return;
   const safe::TimedLock lock(g_lock, safe::kSecond);
   g_open_kinds.fetch_and(~bit(kind));
-  for (Incident& incident : used_slots<Incident>()) {
+  for (Incident& incident : journal::used_slots<Incident>()) {
     if (safe::load(incident.seq) != 0 && incident.kind == kind) safe::set_bits(incident.flags, format::kRecovered);
   }
 }

@@ -9,13 +9,6 @@
 
 namespace ncclguard::incident {
 
-// The slots of a table that have been handed out. A slot whose mark is 0 holds nothing.
-template <class Record>
-std::span<Record> used_slots() {
-  const std::span<Record> all = journal::slots<Record>();
-  return all.first(std::min<uint64_t>(safe::load(journal::section<Record>().claimed), all.size()));
-}
-
 constexpr bool is_death(format::IncidentKind kind) {
   return kind == format::IncidentKind::kAbort || kind == format::IncidentKind::kSignal;
 }

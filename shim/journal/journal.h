@@ -1,13 +1,14 @@
 // Writing the journal. All of it needs an armed shim (incident::arm), and is signal-safe.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstring>
 #include <span>
 #include <string_view>
 
 #include "ncclguard/format.h"
-#include "safe/words.h"
+#include "safe/atomics.h"
 
 namespace ncclguard::journal {
 
@@ -79,5 +80,12 @@ std::string_view text(format::Text id);
 
 // The process's dossier folder, or "" where it has none.
 const char* folder();
+
+// The slots of a table that have been handed out. A slot whose mark is 0 holds nothing.
+template <class Record>
+std::span<Record> used_slots() {
+  const std::span<Record> all = slots<Record>();
+  return all.first(std::min<uint64_t>(safe::load(section<Record>().claimed), all.size()));
+}
 
 }  // namespace ncclguard::journal

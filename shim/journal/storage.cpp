@@ -59,13 +59,13 @@ bool on_network(const safe::Fd& folder) {
          std::count(std::begin(kNetworkTypes), std::end(kNetworkTypes), static_cast<uint32_t>(system.f_type)) != 0;
 }
 
-Probe reach_of(const safe::Fd& folder) {
+FolderTest reach_of(const safe::Fd& folder) {
   if (!folder) return {Reach::kFailed, errno};
   return {on_network(folder) ? Reach::kNetwork : Reach::kLocal};
 }
 
-bool answers(Probe probe) { return probe.reach == Reach::kLocal || probe.reach == Reach::kNetwork; }
-bool lets_down(Probe probe) { return probe.reach == Reach::kFailed || probe.reach == Reach::kSilent; }
+bool answers(FolderTest probe) { return probe.reach == Reach::kLocal || probe.reach == Reach::kNetwork; }
+bool lets_down(FolderTest probe) { return probe.reach == Reach::kFailed || probe.reach == Reach::kSilent; }
 
 bool create(Folder& folder) { return folder.create(g_job_name.view(), g_process_name.view()); }
 
@@ -137,7 +137,7 @@ void go_on_in_memory() {
   g_journal_inode = 0;
 }
 
-const char* temporary_path(Place place) { return place == Place::kTmpdir ? g_tmpdir.c_str() : "/tmp"; }
+const char* temporary_path(FolderChoice place) { return place == FolderChoice::kTmpdir ? g_tmpdir.c_str() : "/tmp"; }
 
 // Somebody else may have taken the usual name. The next ones are numbered, so that processes agree on one folder and
 // prune it together. The last cannot be guessed.
@@ -154,13 +154,13 @@ bool settle_under(const char* base, bool live) {
 }
 
 // TMPDIR may itself be on the network.
-bool settle_in_temporary(Probe (*ask)(Place), bool live) {
+bool settle_in_temporary(FolderTest (*ask)(FolderChoice), bool live) {
   const char* bases[2]{};
-  for (const Place place : {Place::kTmpdir, Place::kTmp}) {
+  for (const FolderChoice place : {FolderChoice::kTmpdir, FolderChoice::kTmp}) {
     if (*temporary_path(place) == '\0') continue;
     if (const Reach reach = ask(place).reach; reach == Reach::kNetwork || reach == Reach::kSilent) continue;
     if (settle_under(temporary_path(place), live)) return true;
-    bases[place == Place::kTmp ? 1 : 0] = temporary_path(place);
+    bases[place == FolderChoice::kTmp ? 1 : 0] = temporary_path(place);
   }
   if (!live) return false;
   // No disk can spare a journal's room, but one may take copies of what it holds.
@@ -169,7 +169,7 @@ bool settle_in_temporary(Probe (*ask)(Place), bool live) {
   return std::ranges::any_of(bases, [](const char* base) { return base != nullptr && settle_under(base, false); });
 }
 
-void explain_fallback(std::string_view root, Probe why) {
+void explain_fallback(std::string_view root, FolderTest why) {
   safe::Buffer<1024> message;
   if (why.reach == Reach::kSilent) {
     message << root << " does not answer";
@@ -231,21 +231,22 @@ void choose_roots() {
   g_keep_chosen = !options::variable(keep.variable).empty() && settings::parse(keep, options::variable(keep.variable));
 }
 
-Probe probe(Place place) {
-  if (place >= Place::kTmpdir) return reach_of(safe::open_at(AT_FDCWD, temporary_path(place), O_PATH | O_DIRECTORY));
-  const Folder& folder = place == Place::kChosen ? g_chosen : g_local_dir;
-  return folder.root().empty() ? Probe{Reach::kUnset} : reach_of(folder.open_root());
+FolderTest probe(FolderChoice place) {
+  if (place >= FolderChoice::kTmpdir)
+    return reach_of(safe::open_at(AT_FDCWD, temporary_path(place), O_PATH | O_DIRECTORY));
+  const Folder& folder = place == FolderChoice::kChosen ? g_chosen : g_local_dir;
+  return folder.root().empty() ? FolderTest{Reach::kUnset} : reach_of(folder.open_root());
 }
 
-void open_storage(Probe (*ask)(Place), bool live) {
+void open_storage(FolderTest (*ask)(FolderChoice), bool live) {
   write_job_name(g_job_name, process());
   write_process_name(g_process_name, process());
-  Probe chosen = ask(Place::kChosen);
+  FolderTest chosen = ask(FolderChoice::kChosen);
   g_mirror_remote = chosen.reach == Reach::kNetwork || chosen.reach == Reach::kSilent;
   // Only a live process has a thread to spare for a folder that may come back.
   const bool usable = answers(chosen) || (live && chosen.reach == Reach::kSilent);
   const std::string_view local_dir = g_local_dir.root();
-  Probe local = local_dir.empty() ? Probe{Reach::kUnset} : ask(Place::kLocalDir);
+  FolderTest local = local_dir.empty() ? FolderTest{Reach::kUnset} : ask(FolderChoice::kLocalDir);
   if (answers(local) && !settle_in(local_dir, Folder::Root::kChosen, live)) local = {Reach::kFailed, errno};
   if (!g_local.created() && chosen.reach == Reach::kLocal && !settle_in(g_chosen.root(), Folder::Root::kChosen, live)) {
     chosen = {Reach::kFailed, errno};

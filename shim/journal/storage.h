@@ -11,26 +11,26 @@
 namespace ncclguard::journal {
 
 enum class Reach { kLocal, kNetwork, kSilent, kFailed, kUnset };
-struct Probe {
+struct FolderTest {
   Reach reach = Reach::kSilent;
   int error = 0;
 };
 
 // NCCLGUARD_DIR or its default, NCCLGUARD_LOCAL_DIR, TMPDIR and /tmp.
-enum class Place { kChosen, kLocalDir, kTmpdir, kTmp };
-inline constexpr size_t kPlaces = 4;
+enum class FolderChoice { kChosen, kLocalDir, kTmpdir, kTmp };
+inline constexpr size_t kFolderChoices = 4;
 inline constexpr uint64_t kProbePatience = 5 * safe::kSecond;
 
 // Works out their paths, touching no file.
 void choose_roots();
 
 // Looks at one, and may never return if it is on a network.
-Probe probe(Place place);
+FolderTest probe(FolderChoice place);
 
 // Makes the local folder, named after journal::process(), and warns once about whatever it had to do without. With
 // `live` the journal moves into it if a disk can spare the room; otherwise it stays in memory and is copied. `ask` is
 // `probe` with a limit of kProbePatience, and is called at most once for each place.
-void open_storage(Probe (*ask)(Place), bool live);
+void open_storage(FolderTest (*ask)(FolderChoice), bool live);
 
 const Folder& local_folder();
 

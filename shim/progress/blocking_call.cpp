@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "incident/incident.h"
 #include "journal/journal.h"
 #include "progress/lifetime.h"
+#include "runtime/arming.h"
 #include "safe/system.h"
 
 namespace ncclguard::progress {
@@ -24,7 +24,7 @@ struct ThreadSlot {
   ThreadSlot(const ThreadSlot&) = delete;
   ThreadSlot& operator=(const ThreadSlot&) = delete;
   ~ThreadSlot() {
-    if (record != nullptr && incident::armed()) give_back();
+    if (record != nullptr && runtime::armed()) give_back();
   }
 
   bool take(std::span<format::Thread> slots) {

@@ -13,7 +13,7 @@
 #include "progress/device_support.h"
 #include "progress/marker.h"
 #include "progress/tag_pool.h"
-#include "safe/words.h"
+#include "safe/atomics.h"
 
 namespace ncclguard::progress {
 

@@ -6,8 +6,11 @@
 #include "callsite/callsite.h"
 #include "incident/incident.h"
 #include "incident/lookup.h"
+#include "incident/table.h"
+#include "journal/journal.h"
 #include "ncclguard/vendor/cuda.h"
 #include "ncclguard/vendor/python.h"
+#include "runtime/housekeeping.h"
 #include "safe/names.h"
 #include "safe/racy.h"
 #include "safe/system.h"
@@ -67,7 +70,7 @@ bool is_part_of_a_sweep(const CudaError& error) {
 // The launch that succeeds may come after the one that was refused, and a clean exit keeps few launches.
 void find_sweeps() {
   const std::lock_guard lock(g_mutex);
-  for (CudaError& error : incident::used_slots<CudaError>()) {
+  for (CudaError& error : journal::used_slots<CudaError>()) {
     const bool is_open = error.flags == format::kKernelNotRun && safe::now() - error.time < format::kErrorToEnd;
     if (is_open && safe::racy([&] { return is_part_of_a_sweep(error); }))
       safe::set_bits(error.flags, format::kProvoked);
@@ -104,8 +107,8 @@ void on_exit() {
 }  // namespace
 
 void watch_cuda_errors() {
-  incident::on_tick(find_sweeps);
-  incident::on_exit(on_exit);
+  runtime::on_tick(find_sweeps);
+  runtime::on_exit(on_exit);
 }
 
 void note_reason(std::string_view reason) {
@@ -135,7 +138,7 @@ void record_cuda_error(std::string_view call, int code, const Launch* launch, bo
   if (expected || is_from_autotuner(error.site)) error.flags |= format::kProvoked;
 
   const std::lock_guard lock(g_mutex);
-  for (CudaError& old : incident::used_slots<CudaError>()) {
+  for (CudaError& old : journal::used_slots<CudaError>()) {
     if (old.code != code || old.call != error.call || old.kernel != error.kernel || old.site != error.site ||
         ((old.flags ^ error.flags) & format::kKernelNotRun) != 0) {
       continue;

@@ -5,13 +5,13 @@
 #include <vector>
 
 #include "callsite/callsite.h"
-#include "incident/incident.h"
 #include "incident/lookup.h"
 #include "loader/driver.h"
 #include "loader/heap.h"
 #include "ncclguard/vendor/python.h"
 #include "progress/allocations.h"
 #include "progress/contexts.h"
+#include "runtime/housekeeping.h"
 #include "safe/racy.h"
 #include "safe/system.h"
 
@@ -64,7 +64,7 @@ void before_report(const format::Incident& incident) {
 
 }  // namespace
 
-void watch_memory() { incident::before_report(before_report); }
+void watch_memory() { runtime::before_report(before_report); }
 
 void memory_granted(uint64_t bytes, bool is_piece) {
   if (is_piece) bytes = t_unmapped_bytes += bytes;

@@ -3,7 +3,7 @@
 
 #include <cuda.h>
 
-#include "incident/polling.h"
+#include "crash/polling.h"
 #include "journal/journal.h"
 #include "progress/allocations.h"
 #include "progress/streams.h"
@@ -15,11 +15,11 @@ inline thread_local Position t_polled;  // the work of incident::t_polling
 // Queries come in tight loops, so this takes its time from the journal and not from a clock.
 inline void note_poll(const Position& position, int result) {
   if (t_in_nccl) return;  // ncclCommAbort waits for NCCL's own streams, on the watchdog's thread
-  incident::Polling& polling = incident::t_polling;
+  crash::Polling& polling = crash::t_polling;
   polling.failed = result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY;
   if (result == CUDA_SUCCESS && !polling.saw_it_finish && t_polled && t_polled.finished()) {
     polling.saw_it_finish = true;
-    incident::share_polling();
+    crash::share_polling();
   }
   if (result != CUDA_ERROR_NOT_READY || !position) return;
   const format::Nanos now = safe::load(journal::process().alive);
@@ -29,7 +29,7 @@ inline void note_poll(const Position& position, int result) {
   }
   if (polling.last == now) return;
   polling.last = now;
-  incident::share_polling();
+  crash::share_polling();
 }
 
 }  // namespace ncclguard::progress

@@ -5,13 +5,13 @@
 #include <unordered_map>
 #include <vector>
 
-#include "incident/incident.h"
 #include "journal/journal.h"
 #include "loader/driver.h"
 #include "loader/heap.h"
 #include "progress/hash.h"
 #include "progress/lifetime.h"
 #include "progress/rollback.h"
+#include "runtime/arming.h"
 #include "safe/system.h"
 
 namespace ncclguard::progress {
@@ -52,7 +52,7 @@ struct ThreadStreams {
     return held && held.stream->id() == held.stream_id && !destroyed(*held.stream) ? held.stream : nullptr;
   }
   ~ThreadStreams() {
-    if (!incident::armed()) return;
+    if (!runtime::armed()) return;
     for (Context* context : all_contexts()) {
       if (Stream* stream = in(*context)) safe::set_bits(stream->record->flags, format::kStreamDestroyed);
     }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "incident/table.h"
+#include "journal/journal.h"
 #include "loader/heap.h"
 #include "progress/lifetime.h"
 #include "progress/poller.h"
@@ -57,7 +57,7 @@ bool host_is_blocked(Nanos now) {
     return (stream->submissions.load(std::memory_order_relaxed) & Stream::kSubmittersMask) != 0 &&
            launch_at(stream->newest_launch.load(std::memory_order_acquire)).time + kLongCall < now;
   };
-  return std::ranges::any_of(incident::used_slots<format::Thread>(), waits) ||
+  return std::ranges::any_of(journal::used_slots<format::Thread>(), waits) ||
          std::ranges::any_of(all_streams(), is_held_up);
 }
 

@@ -42,6 +42,12 @@ void wake_all(const std::atomic<uint32_t>& word);
 // Copies from an address that may be unmapped.
 bool read_memory(void* to, const void* from, size_t bytes);
 
+// Whether the CPU can read that address.
+inline bool is_host_memory(uint64_t address) {
+  char byte = 0;
+  return read_memory(&byte, reinterpret_cast<const void*>(address), 1);
+}
+
 // Starts a detached thread that takes none of the job's signals.
 bool start_thread(const char* name, void (*body)(void*), void* argument);
 

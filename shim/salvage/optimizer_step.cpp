@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "incident/lookup.h"
+#include "journal/journal.h"
 #include "ncclguard/vendor/python.h"
 
 namespace ncclguard::salvage {
@@ -15,9 +16,9 @@ using format::Launch;
 using format::LaunchKind;
 
 // A closure runs the forward and backward passes inside step().
-enum class Place { kOutside, kClosure, kStep };
+enum class StepPhase { kOutside, kClosure, kStep };
 
-Place place_of(format::Site site) {
+StepPhase phase_of(format::Site site) {
   bool in_step = false;
   bool in_closure = false;
   incident::visit_frames(site, [&](const format::Frame& frame) {
@@ -26,7 +27,7 @@ Place place_of(format::Site site) {
     in_closure |= sites::contains(function, "closure");
     return !in_step;
   });
-  return !in_step ? Place::kOutside : in_closure ? Place::kClosure : Place::kStep;
+  return !in_step ? StepPhase::kOutside : in_closure ? StepPhase::kClosure : StepPhase::kStep;
 }
 
 // Follows one stream's launches in their order.
@@ -40,10 +41,10 @@ class StreamWalk {
     if (!has_faulted() && launch.ordinal > finished_ && incident::is_open_wait(launch)) may_have_started_ = false;
     if (!incident::runs_on_gpu(launch)) return OptimizerStep::kNotObserved;
     const bool continues_step = in_finished_step_;
-    const Place place = place_of(launch.site);
-    const bool in_step = place == Place::kStep;
+    const StepPhase phase = phase_of(launch.site);
+    const bool in_step = phase == StepPhase::kStep;
     // LBFGS changes the weights, and then calls its closure again.
-    if (place != Place::kClosure) in_finished_step_ = in_step && launch.ordinal <= finished_;
+    if (phase != StepPhase::kClosure) in_finished_step_ = in_step && launch.ordinal <= finished_;
     if (launch.ordinal <= finished_) return in_step ? OptimizerStep::kFinished : OptimizerStep::kNotObserved;
 
     has_unseen_work_ |= launch.kind == LaunchKind::kGraph || (launch.site & format::kSiteNoRoom) != 0;
@@ -80,7 +81,7 @@ OptimizerStep optimizer_step() {
   });
   std::ranges::reverse(launches);
   std::map<uint32_t, StreamWalk> walks;
-  for (const format::Stream& stream : incident::used_slots<format::Stream>()) walks.emplace(stream.id, stream);
+  for (const format::Stream& stream : journal::used_slots<format::Stream>()) walks.emplace(stream.id, stream);
 
   OptimizerStep worst = OptimizerStep::kNotObserved;
   for (const Launch* launch : launches) {

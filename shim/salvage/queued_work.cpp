@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "collective/request.h"
+#include "comm/request.h"
 #include "incident/incident.h"
 #include "incident/lookup.h"
-#include "incident/wording.h"
 #include "options/options.h"
 #include "progress/faults.h"
 #include "progress/graph_sources.h"
+#include "publish/wording.h"
 #include "safe/racy.h"
 #include "safe/system.h"
 #include "salvage/failure.h"
@@ -116,7 +116,7 @@ struct Standstill {
 
 [[noreturn]] void give_up(const Launch* running) {
   safe::Buffer<512> work;
-  if (running != nullptr) incident::write_launch(work << ": ", *running);
+  if (running != nullptr) publish::write_launch(work << ": ", *running);
   throw Failure{Scope::kAnyMemory,
                 fmt::format("queued work did not finish within NCCLGUARD_SALVAGE_TIMEOUT, and may still write the "
                             "memory; insist to copy it anyway{}",
@@ -129,15 +129,15 @@ bool may_overtake_collective() {
   return incident::sticky_error_seen() || incident::newest_where<Launch>(is_own) == nullptr;
 }
 
-collective::Range output_of(const Collective& call) {
+comm::Range output_of(const Collective& call) {
   const auto* communicator = incident::find_by(&format::Communicator::serial, call.communicator);
   if (communicator == nullptr) return {};
-  const collective::Request request{.operation = call.operation,
-                                    .output = reinterpret_cast<const void*>(call.output),
-                                    .count = call.count,
-                                    .datatype = call.datatype,
-                                    .peer = call.peer};
-  return collective::buffers_of(request, communicator->rank, communicator->size).output;
+  const comm::Request request{.operation = call.operation,
+                              .output = reinterpret_cast<const void*>(call.output),
+                              .count = call.count,
+                              .datatype = call.datatype,
+                              .peer = call.peer};
+  return comm::buffers_of(request, communicator->rank, communicator->size).output;
 }
 
 std::vector<Position> await_end(bool insist) {
@@ -175,7 +175,7 @@ void QueuedWork::check_not_an_output(uint64_t address, uint64_t bytes) const {
       const Collective* writer = running != nullptr ? collective_in(*running, overlaps) : nullptr;
       if (writer == nullptr) continue;
       safe::Buffer<512> call;
-      incident::write_collective(call, *writer);
+      publish::write_collective(call, *writer);
       throw Failure{Scope::kThisMemory,
                     fmt::format("the memory is the output of an unfinished collective; insist to copy it anyway: {}",
                                 call.view())};

@@ -2,13 +2,14 @@
 
 #include <atomic>
 
-#include "incident/announce.h"
-#include "incident/grace.h"
+#include "crash/grace.h"
 #include "incident/incident.h"
 #include "loader/heap.h"
 #include "loader/no_cancellation.h"
 #include "options/options.h"
 #include "progress/lifetime.h"
+#include "publish/announce.h"
+#include "runtime/arming.h"
 #include "safe/system.h"
 #include "safe/writer.h"
 #include "salvage/failure.h"
@@ -39,17 +40,17 @@ void refuse_after_hardware_error() {
 void say_state_once() {
   static std::atomic_flag said;
   if ((incident::sticky_error_seen() || is_stuck_in_collective()) && !said.test_and_set())
-    incident::say(state_in_words().substr(0, kLongestPrinted));
+    publish::say(state_in_words().substr(0, kLongestPrinted));
 }
 
 void copy(char* host, uint64_t address, uint64_t bytes, bool insist) {
   if (!enabled()) throw Failure{Scope::kAnyMemory, "salvage was not enabled; enable it before the error"};
   if (bytes != 0 && host == nullptr) throw Failure{Scope::kThisMemory, "the host's address is null"};
-  if (!incident::armed()) {
+  if (!runtime::armed()) {
     if (bytes == 0) return;
     throw Failure{Scope::kAnyMemory, "this process has no GPU memory; a forked child cannot read its parent's"};
   }
-  const incident::SalvageUnderWay under_way;
+  const crash::SalvageUnderWay under_way;
   const QueuedWork work(insist);
   if (!insist) {
     refuse_after_hardware_error();
@@ -71,7 +72,7 @@ void note_failure(Failure& failure) {
   if (options::disabled() || printed++ >= kMostFailuresPrinted) return;
   safe::Buffer<1024> words;
   words << "cannot salvage: " << safe::Printable{error, kLongestPrinted};
-  incident::armed() ? incident::say(words.view()) : options::warn(words.view());
+  runtime::armed() ? publish::say(words.view()) : options::warn(words.view());
 }
 
 template <class Step>

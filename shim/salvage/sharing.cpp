@@ -1,11 +1,11 @@
 #include "salvage/sharing.h"
 
-#include "incident/announce.h"
-#include "incident/incident.h"
 #include "loader/heap.h"
 #include "loader/no_cancellation.h"
 #include "ncclguard/vendor/cuda.h"
 #include "progress/contexts.h"
+#include "publish/announce.h"
+#include "runtime/arming.h"
 #include "safe/forks.h"
 #include "salvage/failure.h"
 #include "salvage/helper.h"
@@ -133,7 +133,7 @@ void warn_on_failure(Step step) {
     try {
       step();
     } catch (const Failure& failure) {
-      if (!warned_of(failure.scope).test_and_set()) incident::say("salvage is enabled, but " + failure.cause);
+      if (!warned_of(failure.scope).test_and_set()) publish::say("salvage is enabled, but " + failure.cause);
     }
   });
 }
@@ -145,7 +145,7 @@ bool enabled() { return g_enabled; }
 void enable() {
   locate_helper();
   g_enabled = true;
-  if (!incident::armed()) return;
+  if (!runtime::armed()) return;
   std::optional<Failure> first;
   const auto attempt = [&](auto step) {
     try {

@@ -6,11 +6,12 @@
 #include <vector>
 
 #include "health/gpu_uuid.h"
-#include "incident/incident.h"
 #include "incident/lookup.h"
-#include "incident/wording.h"
+#include "journal/journal.h"
 #include "ncclguard/vendor/cuda.h"
 #include "ncclguard/vendor/xids.h"
+#include "publish/wording.h"
+#include "runtime/arming.h"
 #include "safe/files.h"
 #include "safe/racy.h"
 #include "salvage/optimizer_step.h"
@@ -20,7 +21,7 @@ namespace ncclguard::salvage {
 namespace {
 
 using format::Launch;
-using incident::used_slots;
+using journal::used_slots;
 namespace fact = format::fact;
 
 struct Answer {
@@ -101,7 +102,7 @@ bool has_overrun() {
 
 std::string words_for(const Launch* launch) {
   safe::Buffer<512> words;
-  if (launch != nullptr) incident::write_launch(words, *launch);
+  if (launch != nullptr) publish::write_launch(words, *launch);
   return std::string(words.view());
 }
 
@@ -117,7 +118,7 @@ UnfinishedStream describe(const format::Stream& stream) {
 
 State read_state() {
   State state;
-  if (!incident::armed()) return state;
+  if (!runtime::armed()) return state;
   state.hardware = hardware_error();
   state.stuck = is_stuck_in_collective();
   safe::racy([&] {
@@ -171,7 +172,7 @@ std::string state_as_json() {
 std::string state_in_words() {
   const State state = read_state();
   safe::Buffer<128> when;
-  if (state.error != 0) incident::write_cuda_error(when << " after ", state.error);
+  if (state.error != 0) publish::write_cuda_error(when << " after ", state.error);
   std::string words = fmt::format(
       "salvaging GPU memory{}{}: {}; {}", when.view(), state.stuck ? " behind a stuck collective" : "",
       state.hardware.empty() ? state.wild_write.words : state.hardware + ", which may have damaged any tensor",

@@ -10,7 +10,7 @@
 #include <map>
 #include <mutex>
 
-#include "incident/grace.h"
+#include "crash/grace.h"
 #include "progress/lifetime.h"
 #include "salvage/export_queue.h"
 #include "salvage/failure.h"
@@ -85,7 +85,7 @@ class Transfer {
         lock.unlock();
         file = safe::Fd();
         std::memcpy(host_ + start, staging.get(), bytes);
-        incident::note_salvaged(bytes);
+        crash::note_salvaged(bytes);
         lock.lock();
       }
     } catch (...) {

@@ -7,7 +7,7 @@ import pytest
 
 from harness import ROOT
 
-FOLDER = ROOT / "shim/incident"
+FOLDER = ROOT / "shim/crash"
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from harness import ROOT
 ORDER = {
     "include": ["ncclguard"],
     "shim": [
-        *("safe", "options", "journal", "loader", "callsite", "incident", "health", "fault"),
-        *("progress", "graph", "collective", "guard", "salvage", "hooks"),
+        *("safe", "options", "journal", "loader", "callsite", "runtime", "incident", "publish", "crash", "startup"),
+        *("health", "fault", "progress", "graph", "comm", "guard", "collective", "salvage", "hooks"),
     ],
     "tools": ["dossier", "symbols", "analysis", "rules", "verdict", "report", "cli", "doctor", "salvage", "bench"],
 }

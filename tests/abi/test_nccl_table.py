@@ -68,8 +68,8 @@ def test_every_export_of_the_newest_library_is_in_the_table(table):
 
 def test_a_collectives_configuration_is_read_where_the_newest_header_has_it():
     checks = """#include <nccl.h>
-#include "collective/request.h"
-using Own = ncclguard::collective::CollectiveConfig;
+#include "comm/request.h"
+using Own = ncclguard::comm::CollectiveConfig;
 static_assert(offsetof(Own, cta_policy) == offsetof(ncclCollConfig_t, CTAPolicy));"""
     folders = [newest("include/nccl.h").parent, CUDA_HOME / "include", ROOT / "shim", ROOT / "include"]
     command = ["g++", "-std=c++20", "-fsyntax-only", *(f"-I{folder}" for folder in folders), "-x", "c++", "-"]

@@ -1,6 +1,7 @@
 # The shim's call sites without its hooks, and the reader's without its report, so that they can be tested with any
 # interpreter and any compiler, and with no CUDA.
 SITE_PROBE := $(BUILDDIR)/lib/libsiteprobe.so
+SITE_PROBE_FOLDERS := safe options journal callsite runtime incident publish crash startup
 SITE_PRINTER := $(BUILDDIR)/tests/print-sites
 SITE_ENGINE := $(BUILDDIR)/tests/engine/libtorch_cpu.so
 
@@ -9,7 +10,7 @@ $(OBJ)/tests/callsite/probe.%: PART_FLAGS = $(SHIM_FLAGS)
 $(OBJ)/tests/callsite/print_sites.%: PART_FLAGS = $(TOOLS_FLAGS)
 
 $(SITE_PROBE): $(OBJ)/tests/callsite/probe.o $(OBJ)/shim/health/autopsy.o \
-    $(filter $(foreach f,safe options journal callsite incident,$(OBJ)/shim/$f/%),$(SHIM_OBJECTS)) | $(UNWIND_COPIES)
+    $(filter $(foreach f,$(SITE_PROBE_FOLDERS),$(OBJ)/shim/$f/%),$(SHIM_OBJECTS)) | $(UNWIND_COPIES)
 	$(call step,LINK)
 	$(CXX) $(CXXFLAGS) $(LDFLAGS) -shared -o $@ $^ -Wl,-soname,$(@F),-z,defs,-z,nodelete,--gc-sections -pthread -ldl
 

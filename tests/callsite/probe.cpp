@@ -6,10 +6,10 @@
 #include "callsite/callsite.h"
 #include "callsite/other_threads.h"
 #include "health/autopsy.h"
-#include "incident/housekeeping.h"
-#include "incident/incident.h"
 #include "journal/journal.h"
+#include "runtime/housekeeping.h"
 #include "safe/system.h"
+#include "startup/startup.h"
 
 using namespace ncclguard;
 
@@ -27,7 +27,7 @@ extern "C" {
 
 // It stands for the shim and the runtime together, so it has a name by which the reader knows the runtime.
 [[gnu::noinline]] void __cudaProbeLaunch(const char* name, uint64_t sample_key) {
-  if (incident::arm()) record(name, callsite::here(sample_key));
+  if (startup::arm()) record(name, callsite::here(sample_key));
   asm volatile("");  // no tail call
 }
 
@@ -41,7 +41,7 @@ void probe_launch_on_thread(const char* thread_name, const char* name) {
 
 // Records each other thread as a launch named "TID WAIT".
 void probe_threads() {
-  if (!incident::arm()) return;
+  if (!startup::arm()) return;
   callsite::prepare_thread_views();
   std::thread([] {
     for (const callsite::ThreadView& view : callsite::view_threads(callsite::Threads::kAll, SIZE_MAX)) {
@@ -51,11 +51,11 @@ void probe_threads() {
 }
 
 void probe_autopsy(void* libcuda) { health::prepare_autopsy(libcuda); }
-void probe_before_death() { incident::run_before_death(); }
+void probe_before_death() { runtime::run_before_death(); }
 
 // Nanoseconds for each site.
 double probe_cost(uint64_t rounds) {
-  if (!incident::arm()) return 0;
+  if (!startup::arm()) return 0;
   const uint64_t start = safe::now();
   for (uint64_t round = 0; round < rounds; ++round) callsite::here(1);
   return static_cast<double>(safe::now() - start) / static_cast<double>(rounds);

@@ -3,27 +3,27 @@
 
 #include <array>
 
-#include "collective/identity.h"
-#include "collective/request.h"
+#include "comm/identity.h"
+#include "comm/request.h"
 #include "guard/probe.h"
 
 namespace ncclguard {
 namespace {
 
-using collective::Buffers;
+using comm::Buffers;
 using format::Operation;
 
 constexpr uint64_t kBase = 0x1000'0000;
 constexpr uint64_t kPart = 40;  // ten floats
 
 Buffers buffers(Operation operation, uint64_t input, uint64_t output, int rank, int root = -1) {
-  return collective::buffers_of({.operation = operation,
-                                 .input = reinterpret_cast<const void*>(input),
-                                 .output = reinterpret_cast<const void*>(output),
-                                 .count = 10,
-                                 .datatype = ncclFloat32,
-                                 .peer = root},
-                                rank, 4);
+  return comm::buffers_of({.operation = operation,
+                           .input = reinterpret_cast<const void*>(input),
+                           .output = reinterpret_cast<const void*>(output),
+                           .count = 10,
+                           .datatype = ncclFloat32,
+                           .peer = root},
+                          rank, 4);
 }
 
 TEST(Buffers, InPlaceMeansThisRanksOwnPart) {
@@ -44,27 +44,26 @@ TEST(Buffers, OnlyTheRootUsesTheRootsBuffer) {
 }
 
 TEST(Buffers, AnUnknownTypeOrAnAbsurdCountHasNoExtents) {
-  EXPECT_FALSE(collective::buffers_of({.operation = Operation::kAllReduce, .count = 1, .datatype = 99}, 0, 2).known);
+  EXPECT_FALSE(comm::buffers_of({.operation = Operation::kAllReduce, .count = 1, .datatype = 99}, 0, 2).known);
   EXPECT_FALSE(
-      collective::buffers_of({.operation = Operation::kAllGather, .count = UINT64_MAX, .datatype = ncclInt64}, 0, 2)
-          .known);
+      comm::buffers_of({.operation = Operation::kAllGather, .count = UINT64_MAX, .datatype = ncclInt64}, 0, 2).known);
 }
 
 TEST(Identity, RanksAgreeAndAFixedIdStillTellsCommunicatorsApart) {
   const ncclUniqueId unique{"fixed"};
-  const uint64_t first = collective::id_from_unique(unique, 0, 4);
-  EXPECT_EQ(collective::id_from_unique(unique, 1, 4), first);
-  const uint64_t second = collective::id_from_unique(unique, 0, 4);
+  const uint64_t first = comm::id_from_unique(unique, 0, 4);
+  EXPECT_EQ(comm::id_from_unique(unique, 1, 4), first);
+  const uint64_t second = comm::id_from_unique(unique, 0, 4);
   EXPECT_NE(second, first);
-  EXPECT_EQ(collective::id_from_unique(unique, 1, 4), second);
-  EXPECT_EQ(collective::id_from_unique(unique, 0, 2), 0U);
+  EXPECT_EQ(comm::id_from_unique(unique, 1, 4), second);
+  EXPECT_EQ(comm::id_from_unique(unique, 0, 2), 0U);
 }
 
 TEST(Identity, AShrinkDependsOnWhoLeftAndNotOnTheirOrder) {
-  const uint64_t id = collective::id_from_shrink(7, std::array{3, 2}, 0);
-  EXPECT_EQ(collective::id_from_shrink(7, std::array{2, 3}, 1), id);
-  EXPECT_NE(collective::id_from_shrink(7, std::array{2}, 1), id);
-  EXPECT_NE(collective::id_from_shrink(7, std::array{2, 3}, 0), id);
+  const uint64_t id = comm::id_from_shrink(7, std::array{3, 2}, 0);
+  EXPECT_EQ(comm::id_from_shrink(7, std::array{2, 3}, 1), id);
+  EXPECT_NE(comm::id_from_shrink(7, std::array{2}, 1), id);
+  EXPECT_NE(comm::id_from_shrink(7, std::array{2, 3}, 0), id);
 }
 
 TEST(Probes, SamplesAndChunksReachBothEndsOfAnyBuffer) {

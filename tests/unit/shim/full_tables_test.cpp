@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "health/facts_source.h"
-#include "incident/table.h"
+#include "journal/journal.h"
 #include "progress/blocking_call.h"
 #include "shim/fresh_journal.h"
 
@@ -14,7 +14,7 @@ namespace {
 using FullTables = FreshJournal;
 
 bool has_fact(std::string_view key) {
-  return std::ranges::any_of(incident::used_slots<format::Fact>(),
+  return std::ranges::any_of(journal::used_slots<format::Fact>(),
                              [&](const format::Fact& fact) { return journal::text(fact.key) == key; });
 }
 
@@ -36,7 +36,7 @@ bool records_a_call(format::Text call) {
   bool recorded = false;
   std::jthread([&] {
     const progress::BlockingCall inside(call, 0);
-    recorded = std::ranges::count(incident::used_slots<format::Thread>(), call, &format::Thread::call) == 1;
+    recorded = std::ranges::count(journal::used_slots<format::Thread>(), call, &format::Thread::call) == 1;
   }).join();
   return recorded;
 }

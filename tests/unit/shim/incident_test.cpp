@@ -5,9 +5,9 @@
 #include <memory>
 #include <string>
 
-#include "incident/state_record.h"
-#include "incident/summary.h"
 #include "incident/table.h"
+#include "publish/state_record.h"
+#include "publish/summary.h"
 #include "safe/system.h"
 #include "shim/fresh_journal.h"
 
@@ -33,11 +33,11 @@ class Incidents : public FreshJournal {
   }
   static std::string described(const Incident& incident) {
     safe::Buffer<4096> out;
-    describe(out, "", incident);
+    publish::describe(out, "", incident);
     return std::string(out.view());
   }
   static std::string state() {
-    const auto record = std::make_unique<StateRecord>();
+    const auto record = std::make_unique<publish::StateRecord>();
     record->take();
     return std::string(record->line());
   }
@@ -150,15 +150,15 @@ TEST_F(Incidents, TheStateRecordReachesBackToTheOldestUnfinishedCollective) {
 
 TEST_F(Incidents, LateEvidenceChangesTheDigest) {
   record(error("no route"));
-  const uint64_t at_first = evidence_digest();
+  const uint64_t at_first = publish::evidence_digest();
   record(error("no route"));
   append(format::Fact{.key = intern("host.shm_free"), .value = intern("1")});
-  EXPECT_EQ(evidence_digest(), at_first);
+  EXPECT_EQ(publish::evidence_digest(), at_first);
   append(format::Fact{.key = intern("xid.GPU-1.43"), .value = intern("1")});
-  const uint64_t with_xid = evidence_digest();
+  const uint64_t with_xid = publish::evidence_digest();
   EXPECT_NE(with_xid, at_first);
   record({.kind = Kind::kDeviceAssert, .message = intern("index out of bounds")});
-  EXPECT_NE(evidence_digest(), with_xid);
+  EXPECT_NE(publish::evidence_digest(), with_xid);
 }
 
 }  // namespace

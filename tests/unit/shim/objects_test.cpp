@@ -1,4 +1,4 @@
-#include "incident/objects.h"
+#include "runtime/objects.h"
 
 #include <gtest/gtest.h>
 
@@ -6,7 +6,7 @@
 #include <tuple>
 #include <vector>
 
-namespace ncclguard::incident {
+namespace ncclguard::runtime {
 namespace {
 
 using Seen = std::vector<std::tuple<std::string, uintptr_t, const void*, int>>;
@@ -33,4 +33,4 @@ TEST(LoadedObjects, AVisitEndsWithTheFirstAnswer) {
 }
 
 }  // namespace
-}  // namespace ncclguard::incident
+}  // namespace ncclguard::runtime
