@@ -87,19 +87,19 @@ def test_the_table_compares_each_variant_with_its_own_base(module):
 
 
 def test_a_variant_that_hangs_dies_or_refuses_loses_no_other(module, monkeypatch, tmp_path):
-    crews, results = module("crew"), module("results").Results()
+    pools, results = module("worker_pool"), module("results").Results()
     variants = ("plain", "shim", "blocking", "nan-check", "recorder-off")
-    part = crews.Part([sys.executable, "-c", WORKER], ["first", "second"], variants, 1, main=variants)
-    crew = crews.Crew("part", part, BUILD, results)
-    monkeypatch.setattr(crews, "TURN_S", 4)
+    part = pools.Part([sys.executable, "-c", WORKER], ["first", "second"], variants, 1, main=variants)
+    pool = pools.WorkerPool("part", part, BUILD, results)
+    monkeypatch.setattr(pools, "TURN_S", 4)
     deadline = time.monotonic() + 120
-    crew.start(tmp_path)
-    hung = crew.workers["blocking"].process.pid
+    pool.start(tmp_path)
+    hung = pool.workers["blocking"].process.pid
     try:
-        crew.prepare(deadline)
-        crew.take_turns(3, deadline, deadline)
+        pool.prepare(deadline)
+        pool.take_turns(3, deadline, deadline)
     finally:
-        crew.dismiss(crew.workers)
+        pool.dismiss(pool.workers)
     failures = {record["variant"]: record["failure"] for record in results.records if "failure" in record}
     assert len(results.failures()) == 4
     assert "did not start" in failures["shim"]
@@ -110,26 +110,59 @@ def test_a_variant_that_hangs_dies_or_refuses_loses_no_other(module, monkeypatch
     assert not Path(f"/proc/{hung}").exists()
 
 
+def test_a_host_bound_command_runs_in_three_pinned_processes_of_each_variant(module, monkeypatch, tmp_path):
+    pools, results = module("worker_pool"), module("results").Results()
+    monkeypatch.setattr(module("workers"), "CORES", 1)
+    worker = WORKER.replace('{"ms": 1}', '{"ms": os.getpid(), "cores": len(os.sched_getaffinity(0))}')
+    both = ("plain", "twin")
+    part = pools.Part([sys.executable, "-c", worker], ["gpu", "host"], both, 1, both, pinned=True, host_bound=("host",))
+    pool, deadline = pools.WorkerPool("part", part, BUILD, results), time.monotonic() + 120
+    pool.start(tmp_path)
+    pids = [pool.workers[name].process.pid for name in ("twin", "twin#2", "twin#3")]
+    try:
+        pool.prepare(deadline)
+        pool.take_turns(1, deadline, deadline)
+    finally:
+        pool.dismiss(pool.workers)
+    assert results.series("part/gpu/ms", "twin") == {0: pids[0]}
+    assert results.series("part/host/ms", "twin") == {0: pytest.approx(sum(pids) / 3)}
+    assert results.series("part/host/cores", "plain") == {0: 1}
+
+
+def test_the_split_gives_each_part_what_it_adds(module, monkeypatch):
+    split, stages = module("split"), []
+    monkeypatch.setattr(split, "switch_to", stages.append)
+    times = {"off": 49, "off again": 51, "recording": 52, "tags": 53.5, "all": 54}
+    values = split.split_cost(lambda: times[stages[-1]])
+    results = module("results").Results()
+    results.add("split", "switched", command="launch-bound", round=0, values=values)
+    table = module("table").tables(results)
+    shown = [cells(table, title)[1] for title in ("recording", "tags", "guard bands", "all three")]
+    assert shown == [f"{percent}.00% (n=1)" for percent in (4, 3, 1, 8)]
+    assert stages[-1] == "all"
+
+
 def test_a_slow_turn_is_not_begun_where_it_cannot_end(module, monkeypatch):
-    crews, turns = module("crew"), []
-    crew = crews.Crew("part", crews.Part([], ["slow"], ("plain",), 1, main=("plain",)), BUILD, None)
-    monkeypatch.setattr(crews, "time", SimpleNamespace(monotonic=lambda: 5 * len(turns)))
-    monkeypatch.setattr(crew, "turn", lambda _variant, _command, number, _deadline: turns.append(number))
-    crew.take_turns(40, until=17, deadline=18)
+    pools, turns = module("worker_pool"), []
+    pool = pools.WorkerPool("part", pools.Part([], ["slow"], ("plain",), 1, main=("plain",)), BUILD, None)
+    pool.workers["plain"] = SimpleNamespace(commands=["slow"])
+    monkeypatch.setattr(pools, "time", SimpleNamespace(monotonic=lambda: 5 * len(turns)))
+    monkeypatch.setattr(pool, "turn", lambda _variant, _command, number, _deadline: turns.append(number))
+    pool.take_turns(40, until=17, deadline=18)
     assert turns == [0, 1, 2]
 
 
 @pytest.mark.unsanitized("address", "thread", reason="the benchmark preloads the shim into Python without a runtime")
 def test_a_run_watches_what_it_times_and_its_results_give_the_same_table(tmp_path):
     file = tmp_path / "results"
-    only = ["own-launch", "own-query", "start", "collective:4096", "chain", "threads:8", "driver-query"]
+    only = ["own-launch", "cold-launch", "own-query", "start", "collective:4096", "chain", "threads:8", "driver-query"]
     measured = bench(
         *("--programs", BUILD / "sim/tools/bench/overhead", "--part=host", "--part=native", "--variant=exact"),
         *(f"--only={command}" for command in only),
         *("--rounds=2", "--deadline=280", "--results", file),
     )
     assert measured.returncode == 0, measured.stdout + measured.stderr
-    for title in ("the shim's own time per launch", "added to a collective of 4 KB, host"):
+    for title in ("the shim's own time per launch, cold caches", "added to a collective of 4 KB, host"):
         assert all("n=2" in cell for cell in cells(measured.stdout, title)[2:4])
     records = [json.loads(line) for line in file.read_text().splitlines()]
     coverage = {record["part"]: record["coverage"] for record in records if "coverage" in record}

@@ -10,10 +10,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from .crew import Crew, Part
 from .results import Results
 from .table import SIZES, TRAINING, tables
 from .variants import ALTERNATIVES, MAIN, MODES, PROFILE, VARIANTS
+from .worker_pool import Part, WorkerPool
 
 # Of a part's time, what is kept for its last turn and for ending its workers.
 CLOSING_SHARE, CLOSING_S = 0.2, 4
@@ -27,10 +27,22 @@ def all_parts(programs: Path) -> dict[str, Part]:
     everyone, pair = MAIN + PROFILE + MODES + ("salvage",) + ALTERNATIVES, ("plain", "sanitizer")
     often = (*MAIN, "floor")
     return {
-        "host": Part(host, ["own-launch", "own-query", "start"], MAIN, 2),
+        "host": Part(host, ["own-launch", "cold-launch", "own-query", "start"], MAIN, 3),
         "native": Part([str(programs / "native")], brief, MAIN + PROFILE + MODES, 6, footprint=True),
-        "training": Part(training, [*TRAINING, "decode"], everyone, 66, often, sparing=True, footprint=True, idle=True),
-        "sanitizer": Part(training, ["cnn"], pair, 28, pair),
+        "split": Part(training, ["launch-bound"], ("switched",), 14, ("switched",), pinned=True, rounds=300),
+        "training": Part(
+            training,
+            [*TRAINING, "decode"],
+            everyone,
+            66,
+            often,
+            sparing=True,
+            footprint=True,
+            idle=True,
+            pinned=True,
+            host_bound=("launch-bound",),
+        ),
+        "sanitizer": Part(training, ["cnn"], pair, 14, pair),
     }
 
 
@@ -40,8 +52,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--part", action="append", choices=list(all_parts(Path())), help="run only this part; repeatable")
     add("--variant", action="append", choices=list(VARIANTS), help="beside plain, twin and shim, only this; repeatable")
     add("--only", action="append", metavar="COMMAND", help="only this workload or command, such as cnn; repeatable")
-    add("--deadline", type=float, default=300, metavar="SECONDS", help="for the whole run (default: %(default)s)")
-    add("--rounds", type=int, default=40, help="the most rounds of a part (default: %(default)s)")
+    add("--deadline", type=float, default=480, metavar="SECONDS", help="for the whole run (default: %(default)s)")
+    add("--rounds", type=int, help="the most rounds of a part (default: 40, and 300 for the split)")
     add("--results", type=Path, metavar="FILE", help="a new file, which gets a JSON line as each turn ends")
     add("--table", type=Path, metavar="FILE", help="measure nothing: print the tables of an earlier run's results")
     add("--build", type=Path, default=Path("build"), metavar="FOLDER", help="where the shim and the reader are")
@@ -55,12 +67,12 @@ def chosen_parts(arguments: argparse.Namespace, build: Path) -> dict[str, Part]:
     known = dict.fromkeys(command for part in parts.values() for command in part.commands)
     if unknown := set(arguments.only or ()) - set(known):
         raise ValueError(f"--only {min(unknown)}: choose from {', '.join(known)}")
-    wanted = {*MAIN, *(arguments.variant or VARIANTS)}
+    wanted = {*MAIN, "switched", *(arguments.variant or VARIANTS)}
     chosen = {}
     for name, part in parts.items():
         commands = [command for command in part.commands if command in (arguments.only or known)]
         variants = tuple(variant for variant in part.variants if variant in wanted)
-        if commands and len(variants) > 1:
+        if commands and variants != ("plain",):
             every_round = variants if arguments.variant else part.main
             chosen[name] = replace(part, commands=commands, variants=variants, main=every_round)
     if not chosen:
@@ -68,16 +80,16 @@ def chosen_parts(arguments: argparse.Namespace, build: Path) -> dict[str, Part]:
     return chosen
 
 
-def run_part(crew: Crew, rounds: int, seconds: float, deadline: float) -> None:
+def run_part(pool: WorkerPool, rounds: int, seconds: float, deadline: float) -> None:
     """A turn that has begun may outlast the part's time, but not the run's."""
     until = time.monotonic() + seconds - min(CLOSING_S, CLOSING_SHARE * seconds)
-    crew.prepare(until)
-    if crew.part.idle:
-        crew.turn("shim", "idle", 0, deadline)
-    crew.take_turns(rounds, until, deadline)
-    crew.note_coverage()
-    if crew.part.footprint:
-        crew.weigh(deadline)
+    pool.prepare(until)
+    if pool.part.idle:
+        pool.turn("shim", "idle", 0, deadline)
+    pool.take_turns(rounds, until, deadline)
+    pool.note_coverage()
+    if pool.part.footprint:
+        pool.weigh(deadline)
 
 
 def measure(arguments: argparse.Namespace, results: Results) -> None:
@@ -85,24 +97,25 @@ def measure(arguments: argparse.Namespace, results: Results) -> None:
     for needed in (build / "lib/libncclguard.so", build / "bin/ncclguard"):
         if not needed.exists():
             raise FileNotFoundError(f"{needed} is missing: run `make all bench-programs`")
-    crews = [Crew(name, part, build, results) for name, part in chosen_parts(arguments, build).items()]
+    pools = [WorkerPool(name, part, build, results) for name, part in chosen_parts(arguments, build).items()]
     if results.file:
         results.file.touch(exist_ok=False)
     deadline = results.began + arguments.deadline
     with tempfile.TemporaryDirectory(prefix="bench-") as scratch, ExitStack() as stack:
         # All start at once, and nothing is timed until all have gone quiet.
-        for crew in crews:
-            stack.callback(crew.dismiss, crew.workers)
-            crew.start(Path(scratch))
-        for crew in crews:
-            crew.ask_all("hello", results.began + STARTING_SHARE * arguments.deadline)
-        for index, crew in enumerate(crews):
-            weights = crew.part.weight + sum(later.part.weight for later in crews[index + 1 :] if later.workers)
+        for pool in pools:
+            stack.callback(pool.dismiss, pool.workers)
+            pool.start(Path(scratch))
+        for pool in pools:
+            pool.ask_all("hello", results.began + STARTING_SHARE * arguments.deadline)
+        for index, pool in enumerate(pools):
+            weights = pool.part.weight + sum(later.part.weight for later in pools[index + 1 :] if later.workers)
             try:
-                run_part(crew, arguments.rounds, (deadline - time.monotonic()) * crew.part.weight / weights, deadline)
+                seconds = (deadline - time.monotonic()) * pool.part.weight / weights
+                run_part(pool, arguments.rounds or pool.part.rounds, seconds, deadline)
             except (OSError, ValueError) as error:
-                crew.fail("all", "run", error)
-            crew.dismiss(crew.workers)
+                pool.fail("all", "run", error)
+            pool.dismiss(pool.workers)
 
 
 def main() -> int:

@@ -45,6 +45,7 @@ def time_start() -> float:
 
 MEASURES: dict[str, tuple[str, Callable[[], float]]] = {
     "own-launch": ("ns", partial(time_calls, "time_launches", BURST)),
+    "cold-launch": ("ns", partial(time_calls, "time_cold_launches", BURST)),
     "own-query": ("ns", partial(time_calls, "time_queries", QUERIES)),
     "start": ("ms", time_start),
 }

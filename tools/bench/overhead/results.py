@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import json
+import statistics
 import sys
 import time
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from .variants import variant_of
 
 Record = dict[str, Any]
 
@@ -37,14 +41,14 @@ class Results:
             print(f"bench: {describe_failure(record)}", file=sys.stderr)
 
     def series(self, measure: str, variant: str) -> dict[int, float]:
-        """The values of a measure, which is named "part/command/value", by round."""
+        """The values of a measure, which is named "part/command/value", by round, as the mean of its processes."""
         part, command, name = measure.split("/")
-        return {
-            record["round"]: record["values"][name]
-            for record in self.records
-            if (record["part"], record["variant"], record.get("command")) == (part, variant, command)
-            and name in record.get("values", {})
-        }
+        rounds = defaultdict(list)
+        for record in self.records:
+            key = (record["part"], variant_of(record["variant"]), record.get("command"))
+            if key == (part, variant, command) and name in record.get("values", {}):
+                rounds[record["round"]].append(record["values"][name])
+        return {number: statistics.fmean(values) for number, values in rounds.items()}
 
     def failures(self) -> list[str]:
         return [describe_failure(record) for record in self.records if "failure" in record]

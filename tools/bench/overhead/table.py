@@ -62,7 +62,7 @@ TIMES = [
     Row("a kernel in a chain of dependent launches", "native/chain/us", 1.01, RATIO),
     *(
         Row(f"added to a collective of {size}, {side}", f"native/collective:{count}/{side.lower()}_us", target)
-        for side, target in (("GPU", 5), ("host", 12))
+        for side, target in (("GPU", 5), ("host", 10))
         for size, count in SIZES.items()
     ),
     Row("added to a launch, driver included", "native/threads:1/us"),
@@ -70,7 +70,8 @@ TIMES = [
 ]
 ROWS = [
     *TIMES,
-    Row("the shim's own time per launch", "host/own-launch/ns", 250),
+    Row("the shim's own time per launch, cold caches", "host/cold-launch/ns", 400),
+    Row("the shim's own time per launch, warm caches", "host/own-launch/ns"),
     Row("added to `cudaEventQuery`, null driver", "host/own-query/ns", 20),
     Row("added to `cudaEventQuery`, real driver", "native/driver-query/ns", 20),
     *(Row(f"poller, {name}", f"training/{name}/poller_percent", 10, None) for name in TRAINING),
@@ -82,6 +83,16 @@ ROWS = [
         for what, name, target in (("host memory", "host", 32), ("GPU memory", "gpu", 16), ("files", "files", 16))
     ),
     Row("added to the start of a process without a GPU", "host/start/ms", 1),
+]
+SPLIT = [
+    Row(title, f"split/launch-bound/{name}_percent", None, None)
+    for name, title in {
+        "recording": "recording",
+        "tags": "tags",
+        "guard_bands": "guard bands",
+        "all": "all three",
+        "noise": "two identical steps",
+    }.items()
 ]
 
 
@@ -119,6 +130,10 @@ def tables(results: Results) -> str:
     return "\n\n".join(
         [
             markdown(header, [target_row(row, results) for row in ROWS]),
+            markdown(
+                ["Part", "Added to the launch-bound step"],
+                [[row.title, row.cell(results, "switched")] for row in SPLIT],
+            ),
             markdown(["Measure", *PROFILE, *MODES], modes),
             markdown(["Step time with", *TRAINING], alternatives),
         ]

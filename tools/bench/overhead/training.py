@@ -6,6 +6,7 @@ import os
 import statistics
 import time
 import traceback
+from functools import partial
 
 import torch
 import torch.distributed as dist
@@ -13,6 +14,7 @@ import torch.distributed as dist
 import ncclguard
 
 from .serving import Values, expected_commands, serve
+from .split import split_cost
 from .thread_time import ThreadTime
 from .workloads import BUILDERS, Step
 
@@ -75,6 +77,8 @@ def answer(command: str) -> Values:
         return {"mib": torch.cuda.mem_get_info()[0] / 2**20, "pooled_mib": torch.cuda.memory_reserved() / 2**20}
     if command in failures:
         raise RuntimeError(f"not prepared: {failures[command]}")
+    if "BENCH_SPLIT" in os.environ:
+        return split_cost(partial(milliseconds, steps[command]))
     return take_turn(steps[command])
 
 

@@ -21,6 +21,7 @@ class Variant:
     settings: dict[str, str] = field(default_factory=dict)
     wrapper: tuple[str, ...] = ()
     floor: bool = False
+    library: str = "libncclguard.so"
 
 
 SANITIZER = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
@@ -29,7 +30,7 @@ VARIANTS = {
     "twin": Variant(),
     "shim": Variant(shim=True),
     "floor": Variant(floor=True),
-    "journal": Variant(shim=True, settings={"NCCLGUARD_TAGS": "collective", "NCCLGUARD_CANARY": "off"}),
+    "switched": Variant(shim=True, settings={"BENCH_SPLIT": "1"}, library="libswitched.so"),
     "strict": Variant(shim=True, settings={"NCCLGUARD_CANARY": "strict"}),
     "exact": Variant(shim=True, settings={"NCCLGUARD_TAGS": "exact"}),
     "autopsy": Variant(shim=True, settings={"NCCLGUARD_AUTOPSY": "1"}),
@@ -44,9 +45,14 @@ VARIANTS = {
     ),
 }
 MAIN = ("plain", "twin", "shim")
-PROFILE = ("floor", "journal")
+PROFILE = ("floor",)
 MODES = ("strict", "exact", "autopsy")
 ALTERNATIVES = ("blocking", "recorder-off", "nan-check")
+
+
+def variant_of(worker: str) -> str:
+    """A variant's second process is named "variant#2"."""
+    return worker.partition("#")[0]
 
 
 def wheel_nccl() -> list[str]:
@@ -61,7 +67,7 @@ def environment(variant: Variant, build: Path, dossiers: Path) -> dict[str, str]
     for name, folders in (("PYTHONPATH", [str(ROOT), str(ROOT / "python")]), ("LD_LIBRARY_PATH", wheel_nccl())):
         result[name] = os.pathsep.join(filter(None, [*folders, result.get(name)]))
     if variant.shim:
-        result.update(LD_PRELOAD=str(build / "lib/libncclguard.so"), NCCLGUARD_DIR=str(dossiers))
+        result.update(LD_PRELOAD=str(build / "lib" / variant.library), NCCLGUARD_DIR=str(dossiers))
     if variant.floor:
         result.update(LD_PRELOAD=str(build / "bench/libfloor.so"))
     return result

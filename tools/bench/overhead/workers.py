@@ -16,6 +16,7 @@ from .variants import Variant, environment
 
 LOOK_S, EXIT_S = 0.05, 3
 MIB = 2**20
+CORES = 8
 
 
 class CommandError(Exception):
@@ -29,6 +30,7 @@ class WorkerError(CommandError):
 class Worker:
     def __init__(self, program: list[str], commands: list[str], variant: Variant, build: Path, folder: Path) -> None:
         folder.mkdir(parents=True)
+        self.commands = commands
         self.dossiers, self.output = folder / "dossiers", folder / "output"
         pipes = [str(folder / "requests"), str(folder / "replies")]
         for pipe in pipes:
@@ -62,6 +64,14 @@ class Worker:
         if "error" in reply:
             raise CommandError(reply["error"])
         return reply
+
+    def pin(self) -> None:
+        """All workers get the same cores. Threads that start later inherit them."""
+        cores = sorted(os.sched_getaffinity(0))[:CORES]
+        with suppress(FileNotFoundError):
+            for task in Path(f"/proc/{self.process.pid}/task").iterdir():
+                with suppress(ProcessLookupError):
+                    os.sched_setaffinity(int(task.name), cores)
 
     def last_words(self) -> str:
         return self.output.read_text(errors="replace")[-600:].strip() or "no output"

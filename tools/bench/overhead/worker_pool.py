@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .results import Results
 from .serving import Values
-from .variants import MAIN, VARIANTS
+from .variants import MAIN, VARIANTS, variant_of
 from .workers import CommandError, Worker, WorkerError
 
 # How long a turn may take, and how much longer than the main variants another may take to get ready.
@@ -20,6 +20,8 @@ TURN_S, STRAGGLER_S = 10, 6
 # The fewest rounds that give an interval.
 SPARING_ROUNDS = 6
 RELEASE_S = 0.2
+# The host's speed differs by a few percent between identical processes, so the main variants get this many.
+PROCESSES = 3
 
 
 @dataclass(frozen=True)
@@ -32,23 +34,31 @@ class Part:
     sparing: bool = False  # variants other than the main ones sit most rounds out
     footprint: bool = False
     idle: bool = False
+    pinned: bool = False
+    host_bound: tuple[str, ...] = ()  # the commands that run in several processes
+    rounds: int = 40
 
 
-class Crew:
+class WorkerPool:
     def __init__(self, name: str, part: Part, build: Path, results: Results) -> None:
         self.name, self.part, self.build, self.results = name, part, build, results
         self.workers: dict[str, Worker] = {}
         self.failed: set[tuple[str, str]] = set()
 
     def start(self, scratch: Path) -> None:
-        for variant in self.part.variants:
-            folder = scratch / self.name / variant
+        plans = dict.fromkeys(self.part.variants, self.part.commands)
+        if repeated := [command for command in self.part.commands if command in self.part.host_bound]:
+            plans |= {f"{name}#{count}": repeated for name in self.part.main for count in range(2, PROCESSES + 1)}
+        for name, commands in plans.items():
+            variant, folder = VARIANTS[variant_of(name)], scratch / self.name / name
             try:
-                self.workers[variant] = Worker(
-                    self.part.program, self.part.commands, VARIANTS[variant], self.build, folder
-                )
+                self.workers[name] = Worker(self.part.program, commands, variant, self.build, folder)
             except OSError as error:
-                self.fail(variant, "start", error)
+                self.fail(name, "start", error)
+
+    def main_and_others(self) -> tuple[list[str], list[str]]:
+        main = [name for name in self.workers if variant_of(name) in self.part.main]
+        return main, [name for name in self.workers if name not in main]
 
     def fail(self, variant: str, command: str, why: object) -> None:
         self.failed.add((variant, command))
@@ -65,9 +75,7 @@ class Crew:
         """Side by side. Whoever fails leaves."""
         for worker in self.workers.values():
             worker.send(command)
-        main = [variant for variant in self.workers if variant in self.part.main]
-        others = [variant for variant in self.workers if variant not in main]
-        for variants in (main, others):
+        for variants in self.main_and_others():
             for variant in variants:
                 try:
                     self.workers[variant].receive(deadline)
@@ -80,10 +88,14 @@ class Crew:
     def prepare(self, deadline: float) -> None:
         self.ask_all("prepare", deadline)
         for variant, worker in list(self.workers.items()):
-            if VARIANTS[variant].shim and not any(worker.dossiers.rglob("journal")):
+            if self.part.pinned:
+                worker.pin()
+            if VARIANTS[variant_of(variant)].shim and not any(worker.dossiers.rglob("journal")):
                 self.fail(variant, "prepare", f"the shim did not start: {worker.last_words()}")
                 self.dismiss([variant])
-            if VARIANTS[variant].floor and "floor: started" not in worker.output.read_text(errors="replace"):
+            if VARIANTS[variant_of(variant)].floor and "floor: started" not in worker.output.read_text(
+                errors="replace"
+            ):
                 self.fail(variant, "prepare", f"the floor's preload saw no launch: {worker.last_words()}")
                 self.dismiss([variant])
 
@@ -113,9 +125,9 @@ class Crew:
         for number in range(rounds):
             everyone = not self.part.sparing or (number % 2 == 1 and number < 2 * SPARING_ROUNDS)
             for command in self.part.commands:
-                main = list(self.part.main)
-                others = [variant for variant in self.workers if everyone and variant not in main]
-                groups = [main, others]
+                main, others = self.main_and_others()
+                main = [name for name in main if command in self.workers[name].commands]
+                groups = [main, others if everyone else []]
                 for order in (main, others, groups):
                     shuffle(order)
                 for variant in groups[0] + groups[1]:
