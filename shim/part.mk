@@ -2,7 +2,7 @@ SHIM_SOURCES := $(wildcard shim/*/*.cpp)
 SHIM_OBJECTS := $(SHIM_SOURCES:%.cpp=$(OBJ)/%.o) $(patsubst %.cu,$(OBJ)/%_image.o,$(wildcard shim/*/*.cu)) \
   $(OBJ)/shim/health/compiled_code_script.o
 SHIM_FLAGS = -Ishim $(CUDA_INCLUDES) -DFMT_HEADER_ONLY -fPIC -fvisibility=hidden -fvisibility-inlines-hidden \
-  -ftls-model=initial-exec -ffunction-sections -fdata-sections
+  -ftls-model=initial-exec -ffunction-sections -fdata-sections -fno-plt
 $(OBJ)/shim/%: PART_FLAGS = $(SHIM_FLAGS)
 
 # The shim's own kernels.
@@ -32,11 +32,15 @@ $(OBJ)/shim/exports.map: $(EXPORTS)
 	$(call step,GEN)
 	{ echo '{ global:'; sed 's/$$/;/' $^; echo 'local: *; };'; } >$@
 
+define link-shim
+$(call step,LINK)
+$(CXX) $(CXXFLAGS) $(LDFLAGS) -shared -o $@ $(filter %.o,$^) -static-libstdc++ -static-libgcc \
+  -Wl,--version-script=$(filter %.map,$^),-soname,libncclguard.so,-z,defs,-z,now,-z,nodelete \
+  -Wl,--gc-sections,-Bsymbolic-functions,--wrap=dl_iterate_phdr,-T,shim/state.ld -pthread -ldl
+endef
+
 $(SHIM): $(SHIM_OBJECTS) $(OBJ)/shim/exports.map shim/state.ld
-	$(call step,LINK)
-	$(CXX) $(CXXFLAGS) $(LDFLAGS) -shared -o $@ $(SHIM_OBJECTS) -static-libstdc++ -static-libgcc \
-	  -Wl,--version-script=$(OBJ)/shim/exports.map,-soname,libncclguard.so,-z,defs,-z,now,-z,nodelete \
-	  -Wl,--gc-sections,-Bsymbolic-functions,--wrap=dl_iterate_phdr,-T,shim/state.ld -pthread -ldl
+	$(link-shim)
 
 .PHONY: shim
 shim: $(SHIM)

@@ -31,7 +31,7 @@ struct ThreadState {
 };
 thread_local ThreadState t_state;
 
-void learn_role(ThreadState& state) {
+[[gnu::cold, gnu::noinline]] void learn_role(ThreadState& state) {
   constexpr size_t kNameBytes = 16;
   std::array<char, kNameBytes> name{};
   prctl(PR_GET_NAME, name.data());
@@ -66,7 +66,7 @@ Site working_call(const python::Runtime& runtime, const python::Thread& thread) 
   return site;
 }
 
-Site find_backward(const python::Runtime& runtime) {
+[[gnu::noinline]] Site find_backward(const python::Runtime& runtime) {
   const std::vector<python::Thread> threads = python::threads(runtime);
   for (const auto call_of : {waiting_call, working_call}) {
     Site found = 0;

@@ -1,6 +1,7 @@
 // Walks a Python thread's frames and reads their source positions, out of the interpreter's own structures.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -52,6 +53,24 @@ template <class Memory>
   return never_starts ? 1 : 0;
 }
 
+// Each read of foreign memory is a system call, so such a frame is copied in one piece.
+template <class Memory>
+class FrameFields {
+ public:
+  bool read(const FrameLayout& layout, uintptr_t frame) {
+    start_ = Memory::kMayTear ? reinterpret_cast<uintptr_t>(copy_.data()) : frame;
+    return !Memory::kMayTear || Memory::read(copy_.data(), frame, layout.bytes());
+  }
+  template <class T>
+  [[nodiscard]] T at(uint16_t offset) const {
+    return peek<T>(start_ + offset);
+  }
+
+ private:
+  uintptr_t start_ = 0;
+  std::array<char, Memory::kMayTear ? kLongestFrame : 0> copy_{};
+};
+
 enum class Walk { kWhole, kCut, kBroken };
 
 // Calls `visit` for each frame of the thread that runs Python code, innermost first, `limit` times at most.
@@ -67,16 +86,13 @@ Walk walk(const Layout& layout, uintptr_t thread, size_t limit, Visit visit) {
   // mean that a torn read made a cycle.
   for (size_t steps = 2 * limit + 2; frame != 0; --steps) {
     if (Memory::kMayTear && steps == 0) return Walk::kBroken;
-    uint8_t owner = 0;
-    if (layout.frame.owner != kAbsent && !read<Memory>(owner, frame + layout.frame.owner)) return Walk::kBroken;
-    if (owner < kFirstEntryOwner) {
+    FrameFields<Memory> fields;
+    if (!fields.read(layout.frame, frame)) return Walk::kBroken;
+    if (layout.frame.owner == kAbsent || fields.template at<uint8_t>(layout.frame.owner) < kFirstEntryOwner) {
       if (limit-- == 0) return Walk::kCut;
-      RawFrame raw;
-      if (!read<Memory>(raw.code, frame + layout.frame.code) ||
-          !read<Memory>(raw.instruction, frame + layout.frame.instruction)) {
-        return Walk::kBroken;
-      }
-      if (layout.frame.copy != kAbsent && !read<Memory>(raw.copy, frame + layout.frame.copy)) return Walk::kBroken;
+      RawFrame raw{fields.template at<uintptr_t>(layout.frame.code),
+                   fields.template at<uintptr_t>(layout.frame.instruction)};
+      if (layout.frame.copy != kAbsent) raw.copy = fields.template at<uint32_t>(layout.frame.copy);
       if (layout.minor >= kFirstWithReferenceFlags) raw.code &= ~kReferenceFlags;
       if (counts_instructions) raw.instruction = static_cast<uint32_t>(raw.instruction);
       if (layout.code.version == kAbsent) {
@@ -88,7 +104,7 @@ Walk walk(const Layout& layout, uintptr_t thread, size_t limit, Visit visit) {
       }
       visit(raw);
     }
-    if (!read<Memory>(frame, frame + layout.frame.previous)) return Walk::kBroken;
+    frame = fields.template at<uintptr_t>(layout.frame.previous);
   }
   return Walk::kWhole;
 }

@@ -2,6 +2,7 @@
 // release candidate. The numbers are offsetof() over each version's own headers.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -46,6 +47,12 @@ struct FrameLayout {
   uint16_t instruction;  // a pointer into the bytecode; before 3.11 an int that counts from the first instruction
   uint16_t owner;
   uint16_t copy = kAbsent;  // which of CodeLayout::copies the instruction is in
+
+  // Up to the end of the last of these fields.
+  [[nodiscard]] constexpr size_t bytes() const {
+    const auto end = [](uint16_t offset, size_t size) { return offset == kAbsent ? 0 : offset + size; };
+    return std::max({end(previous, 8), end(code, 8), end(instruction, 8), end(owner, 1), end(copy, 4)});
+  }
 };
 
 struct CodeLayout {
@@ -146,5 +153,8 @@ inline constexpr int kFirstWithReferenceFlags = 14;
 inline constexpr uintptr_t kReferenceFlags = 3;
 // The array of a code object's copies starts with its length.
 inline constexpr size_t kFirstCopy = 8;
+
+inline constexpr size_t kLongestFrame =
+    std::ranges::max(kLayouts, {}, [](const Layout& layout) { return layout.frame.bytes(); }).frame.bytes();
 
 }  // namespace ncclguard::callsite::python

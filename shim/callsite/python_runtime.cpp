@@ -44,6 +44,8 @@ std::optional<size_t> find_layout(const char* version, uintptr_t code_type) {
   return std::nullopt;
 }
 
+Runtime g_bound_runtime;
+
 bool bind_runtime(Runtime& runtime, void* library, const char* version) {
   runtime.code_type = reinterpret_cast<uintptr_t>(find_symbol(library, "PyCode_Type"));
   const std::optional<size_t> index = runtime.code_type == 0 ? std::nullopt : find_layout(version, runtime.code_type);
@@ -64,7 +66,7 @@ bool look_for_runtime() {
     library = open_loaded("libpython3.");
     if (library == nullptr || !bind(version, library, "Py_GetVersion")) return false;
   }
-  static Runtime runtime;
+  Runtime& runtime = g_bound_runtime;
   if (!bind_runtime(runtime, library, version())) {
     const std::string_view text = version();
     safe::Buffer<256> message;
@@ -98,6 +100,8 @@ const Runtime* find_runtime() {
   return g_runtime.load(std::memory_order_acquire);
 }
 
-bool sees_freed_code(const Runtime& runtime) { return safe::load(code_destructor(runtime)) == count_and_free; }
+[[gnu::hot]] bool sees_freed_code(const Runtime& runtime) {
+  return safe::load(code_destructor(runtime)) == count_and_free;
+}
 
 }  // namespace ncclguard::callsite::python

@@ -19,13 +19,13 @@ T peek(uintptr_t address) {
 }
 
 struct Runtime {
-  size_t layout_index;  // in kLayouts
-  Layout layout;
-  uintptr_t code_type;
+  size_t layout_index;      // in kLayouts
   int (*is_initialized)();  // false again from the moment that the interpreter starts to free other threads' frames
   uintptr_t (*own_thread)();
   uintptr_t (*main_interpreter)();
   uintptr_t (*first_thread)(uintptr_t interpreter);
+  uintptr_t code_type;
+  Layout layout;
 };
 
 inline std::atomic<const Runtime*> g_runtime{nullptr};

@@ -107,14 +107,23 @@ void Canaries::enqueue(const progress::OwnLaunch& kernel, void* arguments) {
 }
 
 // Once one kernel is missing, the closing one would compare against stale samples.
+void Canaries::launch(const ProbeKernels& kernels) {
+  if (probed_.size() == 1) {
+    launch<1>(kernels.single);
+  } else {
+    launch<kProbesPerLaunch>(kernels.group);
+  }
+  if (failed_) give_up(Skip::kNoKernels);
+}
+
+template <unsigned Most>
 void Canaries::launch(CUfunction kernel) {
-  for (size_t first = 0; first < probed_.size() && !failed_; first += kProbesPerLaunch) {
-    const unsigned count = std::min<size_t>(kProbesPerLaunch, probed_.size() - first);
-    ProbeArguments arguments = guard_context_->arguments();
+  for (size_t first = 0; first < probed_.size() && !failed_; first += Most) {
+    const unsigned count = std::min<size_t>(Most, probed_.size() - first);
+    ProbeArguments<Most> arguments{guard_context_->memory()};
     for (unsigned i = 0; i < count; ++i) arguments.probes[i] = probed_[first + i]->probe;
     enqueue({kernel, target_.handle, count, kSamples, as_dependents()}, &arguments);
   }
-  if (failed_) give_up(Skip::kNoKernels);
 }
 
 void Canaries::give_up(Skip reason) {

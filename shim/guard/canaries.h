@@ -34,6 +34,8 @@ class Canaries {
   void plan(Member& member, std::span<const Member> group);
   void sweep(const Member& member, const Span& buffer, Chunks Sweeps::*digests, NanRule nan);
   void enqueue(const progress::OwnLaunch& kernel, void* arguments);
+  void launch(const ProbeKernels& kernels);
+  template <unsigned Most>
   void launch(CUfunction kernel);
   void give_up(format::Skip reason);
 

@@ -79,7 +79,7 @@ bool GuardContext::yield_memory(size_t wanted) {
   return true;
 }
 
-ProbeArguments GuardContext::arguments() const {
+GuardMemory GuardContext::memory() const {
   return {.scratch = scratch_,
           .sweeps = sweeps_,
           .answers = reinterpret_cast<Answer*>(answers_.device(answers_.host<Answer>())),
@@ -106,9 +106,11 @@ bool GuardContext::load(progress::Context& context) {
     if (sweeps_ == nullptr) return false;
   }
   return scratch_ != nullptr &&
-         progress::load_kernels(
-             ncclguard_kernels_image,
-             {{"ncclguard_open", &open}, {"ncclguard_close", &close}, {"ncclguard_sweep", &sweep}}) != nullptr;
+         progress::load_kernels(ncclguard_kernels_image, {{"ncclguard_open", &open.single},
+                                                          {"ncclguard_close", &close.single},
+                                                          {"ncclguard_open_group", &open.group},
+                                                          {"ncclguard_close_group", &close.group},
+                                                          {"ncclguard_sweep", &sweep}}) != nullptr;
 }
 
 void prepare_guard_context(progress::Context& context) {

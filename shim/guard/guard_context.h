@@ -32,12 +32,17 @@ class Lease {
   bool retired = false;  // its slot is never given back
 };
 
+struct ProbeKernels {
+  CUfunction single = nullptr;
+  CUfunction group = nullptr;
+};
+
 class GuardContext {
  public:
   // Null when every slot is taken. Captured operations keep theirs as long as their graph lives, so they get only some.
   std::shared_ptr<Lease> lease(bool captured);
 
-  [[nodiscard]] ProbeArguments arguments() const;
+  [[nodiscard]] GuardMemory memory() const;
   [[nodiscard]] Sweeps* sweeps(const Lease& lease) const { return sweeps_ + lease.slot; }
   [[nodiscard]] const uint32_t* owner_word(const Lease& lease) const;
 
@@ -45,8 +50,8 @@ class GuardContext {
   // difference and no operation is in flight, it is freed for good. Returns whether it was.
   bool yield_memory(size_t wanted);
 
-  CUfunction open = nullptr;
-  CUfunction close = nullptr;
+  ProbeKernels open;
+  ProbeKernels close;
   CUfunction sweep = nullptr;
 
  private:

@@ -60,11 +60,11 @@ __device__ uint64_t timer() {
 }
 
 // All threads of a block call this, and get one answer.
-__device__ bool disowned(const ProbeArguments& arguments, const Probe& probe) {
+__device__ bool disowned(const GuardMemory& memory, const Probe& probe) {
   if ((probe.flags & kIdle) != 0) return true;
   if ((probe.flags & kCaptured) == 0) return false;
   __shared__ uint32_t owner;
-  if (threadIdx.x == 0) owner = static_cast<const volatile Answer&>(arguments.answers[probe.slot]).owner;
+  if (threadIdx.x == 0) owner = static_cast<const volatile Answer&>(memory.answers[probe.slot]).owner;
   __syncthreads();
   return owner != probe.owner;
 }
@@ -84,10 +84,10 @@ struct Reading {
   bool has_nan;
 };
 
-__device__ Reading read_buffers(const ProbeArguments& arguments, const Probe& probe) {
+__device__ Reading read_buffers(const GuardMemory& memory, const Probe& probe) {
   const unsigned t = threadIdx.x;
-  const Scratch& scratch = arguments.scratch[probe.slot];
-  const Sweeps* sweeps = (probe.flags & kSwept) != 0 ? &arguments.sweeps[probe.slot] : nullptr;
+  const Scratch& scratch = memory.scratch[probe.slot];
+  const Sweeps* sweeps = (probe.flags & kSwept) != 0 ? &memory.sweeps[probe.slot] : nullptr;
   Reading reading{};
   if (probe.input.bytes != 0) {
     reading.input_before = sweeps != nullptr ? sweeps->before[t] : scratch.input[t];
@@ -150,12 +150,12 @@ __device__ void check_buffers(const Probe& probe, const Reading& reading, Findin
 }
 
 // Details go out first and behind a fence, which a healthy run never pays for.
-__device__ void answer(const ProbeArguments& arguments, const Probe& probe, const Findings& found, uint32_t run) {
-  Scratch& scratch = arguments.scratch[probe.slot];
+__device__ void answer(const GuardMemory& memory, const Probe& probe, const Findings& found, uint32_t run) {
+  Scratch& scratch = memory.scratch[probe.slot];
   scratch.owner = probe.owner;
   scratch.runs = run;
 
-  volatile Answer& out = arguments.answers[probe.slot];
+  volatile Answer& out = memory.answers[probe.slot];
   out.durations[run % kRecentRuns] =
       (run & kRunMask) << kRunShift | (found.duration < kLongestDuration ? found.duration : kLongestDuration);
   bool damaged = false;
@@ -171,7 +171,7 @@ __device__ void answer(const ProbeArguments& arguments, const Probe& probe, cons
   }
   uint64_t result = (run & kRunMask) << kRunShift | kWritten | found.digest;
   if (found.nan_chunk != kNoOffset) {
-    const uint32_t within = (probe.flags & kScanned) != 0 ? arguments.sweeps[probe.slot].first_nan[found.nan_chunk]
+    const uint32_t within = (probe.flags & kScanned) != 0 ? memory.sweeps[probe.slot].first_nan[found.nan_chunk]
                                                           : scratch.nan[found.nan_chunk] - 1U;
     out.first_nan = uint64_t{found.nan_chunk} << 32 | within;
     result |= kSawNan;
@@ -182,18 +182,15 @@ __device__ void answer(const ProbeArguments& arguments, const Probe& probe, cons
   out.results[run % kRecentRuns] = result;
 }
 
-}  // namespace
-
-extern "C" __global__ void ncclguard_open(const ProbeArguments arguments) {
-  const Probe probe = arguments.probes[blockIdx.x];
+__device__ void open_probe(const GuardMemory& memory, const Probe probe) {
   await_predecessor();
-  if (disowned(arguments, probe)) return;
+  if (disowned(memory, probe)) return;
 
   const bool sampled = probe.input.bytes != 0 && (probe.flags & kSwept) == 0;
   const uint32_t sample = sampled ? sample_of(probe.input) : 0;
   const uint32_t bands[2] = {band_byte(probe.borrowed[0]), band_byte(probe.borrowed[1])};
   const uint8_t nan = nan_in_sample(probe);
-  Scratch& scratch = arguments.scratch[probe.slot];
+  Scratch& scratch = memory.scratch[probe.slot];
   if (threadIdx.x == 0) scratch.opened = timer();
   if (sampled) scratch.input[threadIdx.x] = sample;
   if (probe.sampled.bytes != 0) scratch.nan[threadIdx.x] = nan;
@@ -202,8 +199,7 @@ extern "C" __global__ void ncclguard_open(const ProbeArguments arguments) {
   }
 }
 
-extern "C" __global__ void ncclguard_close(const ProbeArguments arguments) {
-  const Probe probe = arguments.probes[blockIdx.x];
+__device__ void close_probe(const GuardMemory& memory, const Probe probe) {
   __shared__ Findings found;
   if (threadIdx.x == 0) {
     for (Damage& damage : found.damage) damage = {0, kNoOffset, 0};
@@ -212,14 +208,14 @@ extern "C" __global__ void ncclguard_close(const ProbeArguments arguments) {
     found.borrowed_changed = 0;
   }
   await_predecessor();
-  if (disowned(arguments, probe)) return;
+  if (disowned(memory, probe)) return;
 
   const bool has_zone = probe.zones[0].bytes != 0 || probe.zones[1].bytes != 0;
-  const uint32_t zones_filled = has_zone ? *static_cast<const volatile uint32_t*>(arguments.zones_filled) : 0;
-  const uint32_t last_owner = arguments.scratch[probe.slot].owner;
-  const uint32_t last_run = arguments.scratch[probe.slot].runs;
-  const uint64_t opened = arguments.scratch[probe.slot].opened;
-  const Reading reading = read_buffers(arguments, probe);
+  const uint32_t zones_filled = has_zone ? *static_cast<const volatile uint32_t*>(memory.zones_filled) : 0;
+  const uint32_t last_owner = memory.scratch[probe.slot].owner;
+  const uint32_t last_run = memory.scratch[probe.slot].runs;
+  const uint64_t opened = memory.scratch[probe.slot].opened;
+  const Reading reading = read_buffers(memory, probe);
   if (threadIdx.x == 0) {
     found.zones_filled = zones_filled;
     found.duration = timer() - opened;
@@ -229,7 +225,25 @@ extern "C" __global__ void ncclguard_close(const ProbeArguments arguments) {
   check_patterns(probe, found);
   check_buffers(probe, reading, found);
   __syncthreads();
-  if (threadIdx.x == 0) answer(arguments, probe, found, last_owner == probe.owner ? last_run + 1 : 1);
+  if (threadIdx.x == 0) answer(memory, probe, found, last_owner == probe.owner ? last_run + 1 : 1);
+}
+
+}  // namespace
+
+extern "C" __global__ void ncclguard_open(const ProbeArguments<1> arguments) {
+  open_probe(arguments.memory, arguments.probes[0]);
+}
+
+extern "C" __global__ void ncclguard_close(const ProbeArguments<1> arguments) {
+  close_probe(arguments.memory, arguments.probes[0]);
+}
+
+extern "C" __global__ void ncclguard_open_group(const ProbeArguments<kProbesPerLaunch> arguments) {
+  open_probe(arguments.memory, arguments.probes[blockIdx.x]);
+}
+
+extern "C" __global__ void ncclguard_close_group(const ProbeArguments<kProbesPerLaunch> arguments) {
+  close_probe(arguments.memory, arguments.probes[blockIdx.x]);
 }
 
 extern "C" __global__ void ncclguard_sweep(const SweepArguments arguments) {

@@ -101,12 +101,18 @@ struct Answer {
   uint32_t padding;
 };
 
-struct ProbeArguments {
+struct GuardMemory {
   Scratch* scratch;
   Sweeps* sweeps;
   Answer* answers;
   const uint32_t* zones_filled;
-  Probe probes[kProbesPerLaunch];
+};
+
+// The driver copies all of a kernel's arguments at each launch, so an operation that runs alone has kernels of its own.
+template <unsigned Count>
+struct ProbeArguments {
+  GuardMemory memory;
+  Probe probes[Count];
 };
 
 struct SweepArguments {

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <atomic>
-#include <cerrno>
 #include <optional>
 
 #include "journal/journal.h"
+#include "safe/system.h"
 
 namespace ncclguard::hooks {
 
@@ -66,7 +66,7 @@ class Call {
   const void* caller_;
   void* closure_;
   int (*invoke_)(void*);
-  int& errno_ = errno;  // finding it costs a call into the C library
+  int& errno_ = safe::thread_errno();
   int saved_errno_ = errno_;
   int result_ = 0;
   State state_ = State::kNotMade;

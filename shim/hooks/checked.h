@@ -17,7 +17,7 @@ void note_refusal(const Call& call, int result, const format::Launch* launch);
 
 inline int checked(const Call& call, int result, const progress::Position& about = {},
                    const format::Launch* launch = nullptr) {
-  if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) {
+  if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) [[unlikely]] {
     note_refusal(call, result, launch);
     progress::call_failed(call.name(), result, about);
   }
@@ -26,18 +26,12 @@ inline int checked(const Call& call, int result, const progress::Position& about
 
 inline int only_check(Call& call, auto...) { return checked(call, call()); }
 
-// Forwards a call that puts `launch` on the target. `recorded` runs first, once the launch has its place in the
-// journal.
-int submit(Call& call, const progress::Target& target, format::Launch& launch, auto recorded) {
+// Forwards a call that puts `launch` on the target.
+inline int submit(Call& call, const progress::Target& target, format::Launch& launch) {
   progress::Submission submission(target, launch);
-  recorded();
   const int result = call();
   submission.finish(static_cast<CUresult>(result));
   return checked(call, result, {target.stream}, &launch);
-}
-
-inline int submit(Call& call, const progress::Target& target, format::Launch& launch) {
-  return submit(call, target, launch, [] {});
 }
 
 }  // namespace ncclguard::hooks

@@ -39,7 +39,7 @@ class Passage {
  private:
   static bool& inside() { return Kind == Gate::kNccl ? progress::t_in_nccl : t_in_cuda; }
   static bool is_open() {
-    if (g_watching_gpu.load(std::memory_order_acquire))
+    if (g_watching_gpu.load(std::memory_order_acquire)) [[likely]]
       return Kind == Gate::kObserve ? runtime::armed() : startup::arm();
     return Kind == Gate::kNccl ? start() : Kind == Gate::kWork && start_watching_gpu();
   }

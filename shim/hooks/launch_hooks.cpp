@@ -1,9 +1,7 @@
 #include "hooks/launch_hooks.h"
 
-#include <algorithm>
 #include <span>
 
-#include "callsite/callsite.h"
 #include "hooks/checked.h"
 #include "hooks/nccl_call.h"
 #include "progress/events.h"
@@ -22,18 +20,26 @@ uint16_t apply_attributes(const CUlaunchConfig& config) {
     // These record an event that fires before the kernel ends, so it stands for no finished work.
     constexpr int kLaunchCompletionEvent = 12;
     if (attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT ||
-        static_cast<int>(attribute.id) == kLaunchCompletionEvent) {
+        static_cast<int>(attribute.id) == kLaunchCompletionEvent) [[unlikely]] {
       progress::event_recorded(attribute.value.programmaticEvent.event, {});
     }
   }
   return flags;
 }
 
-format::KernelShape shape_of(const CUlaunchConfig& config) {
-  const auto narrow = [](unsigned threads) { return static_cast<uint16_t>(threads); };
-  return {.grid = {config.gridDimX, config.gridDimY, config.gridDimZ},
-          .block = {narrow(config.blockDimX), narrow(config.blockDimY), narrow(config.blockDimZ)},
-          .shared_bytes = config.sharedMemBytes};
+void set_shape(format::KernelShape& shape, const CUlaunchConfig& config) {
+  shape.grid[0] = config.gridDimX;
+  shape.grid[1] = config.gridDimY;
+  shape.grid[2] = config.gridDimZ;
+  shape.block[0] = static_cast<uint16_t>(config.blockDimX);
+  shape.block[1] = static_cast<uint16_t>(config.blockDimY);
+  shape.block[2] = static_cast<uint16_t>(config.blockDimZ);
+  shape.shared_bytes = config.sharedMemBytes;
+}
+
+progress::Target locate(const Call& call, const CUlaunchConfig& config, CUfunction kernel) {
+  progress::prefetch_kernel(kernel);
+  return progress::locate(config.hStream, call.per_thread());
 }
 
 }  // namespace
@@ -41,32 +47,35 @@ format::KernelShape shape_of(const CUlaunchConfig& config) {
 // Copying it takes a few vector moves. GCC would clear a record with `rep stos`, which takes far longer to start.
 constinit format::Launch g_blank_kernel_launch{.kind = format::LaunchKind::kKernel};
 
-[[gnu::hot]] int launch(Call& call, CUfunction kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream,
-                        void** parameters, void** extra) {
-  const CUlaunchConfig config{grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream};
-  return launch_configured(call, &config, kernel, parameters, extra);
+[[gnu::hot, gnu::flatten]] KernelLaunch::KernelLaunch(const Call& call, const CUlaunchConfig& config, CUfunction kernel,
+                                                      void** parameters)
+    : call_(call),
+      target_(locate(call, config, kernel)),
+      record_(g_blank_kernel_launch),
+      submission_(target_, describe(config, kernel, parameters)) {
+  if (pointers_ != nullptr && record_.seq != 0) [[likely]]
+    pointers_->keep(record_.seq, parameters);
 }
 
-[[gnu::hot]] int launch_configured(Call& call, const CUlaunchConfig* config, CUfunction kernel, void** parameters,
-                                   void** /*extra*/) {
-  if (config == nullptr) return only_check(call);
-  const progress::Target target = progress::locate(config->hStream, call.per_thread());
-  if (target.context == nullptr) return only_check(call);
-
-  const progress::Kernel known = progress::kernel_of(kernel, *target.context, parameters);
-  format::Launch record = g_blank_kernel_launch;
-  record.name = known.name;
-  record.site = callsite::here(reinterpret_cast<uint64_t>(kernel));
-  record.flags = apply_attributes(*config);
-  record.kernel = shape_of(*config);
-  if (known.nccl) {
-    record.flags |= format::kNcclKernel;
+format::Launch& KernelLaunch::describe(const CUlaunchConfig& config, CUfunction kernel, void** parameters) {
+  if (target_.context == nullptr) [[unlikely]]
+    return record_;
+  set_shape(record_.kernel, config);
+  record_.flags = apply_attributes(config);
+  record_.site = site_of_work(reinterpret_cast<uint64_t>(kernel));
+  const progress::Kernel known = progress::kernel_of(kernel, *target_.context, parameters);
+  record_.name = known.name;
+  pointers_ = known.pointers;
+  if (known.nccl) [[unlikely]] {
+    record_.flags |= format::kNcclKernel;
     if (!g_nccl_seen) safe::add(journal::coverage().unseen_nccl_kernels);
   }
-  return submit(call, target, record, [&] {
-    if (known.pointers != nullptr && record.seq != 0) known.pointers->keep(record.seq, parameters);
-  });
+  return record_;
+}
+
+[[gnu::hot]] int KernelLaunch::finish(int result) {
+  submission_.finish(static_cast<CUresult>(result));
+  return checked(call_, result, {target_.stream}, target_.context != nullptr ? &record_ : nullptr);
 }
 
 int look_up_kernel(Call& call, const void* found, const void* /*module*/, const char* name) {

@@ -3,6 +3,7 @@
 #include "callsite/callsite.h"
 #include "comm/errors.h"
 #include "progress/blocking_call.h"
+#include "progress/rollback.h"
 #include "safe/system.h"
 
 namespace ncclguard::hooks {
@@ -21,6 +22,8 @@ NcclCall::NcclCall(Call& call) : library(library_of(call)), site(callsite::here(
 ncclResult_t NcclCall::forward(uint32_t communicator, uint64_t collective) {
   const format::Nanos began = safe::now();
   const progress::BlockingCall inside(call_.text(), site, communicator, collective);
+  t_nccl_site = site;
+  const progress::Rollback leave([] { t_nccl_site = 0; });
   const auto result = static_cast<ncclResult_t>(call_());
   if (comm::is_error(result)) {
     comm::report_failure({call_.name(), result, library, began, site, communicator, collective});

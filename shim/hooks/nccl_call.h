@@ -5,6 +5,7 @@
 
 #include <atomic>
 
+#include "callsite/callsite.h"
 #include "comm/communicators.h"
 #include "hooks/call.h"
 
@@ -12,6 +13,15 @@ namespace ncclguard::hooks {
 
 // False where NCCL is linked statically, and only its kernels show.
 inline std::atomic<bool> g_nccl_seen{false};
+
+inline thread_local format::Site t_nccl_site = 0;  // of the call that NCCL is running on this thread
+
+// The site of a launch or copy. Those that NCCL makes have the site of the call to NCCL, which saves a walk.
+inline format::Site site_of_work(uint64_t sample_key) {
+  if (t_nccl_site != 0) [[unlikely]]
+    return t_nccl_site;
+  return callsite::here(sample_key);
+}
 
 class NcclCall {
  public:

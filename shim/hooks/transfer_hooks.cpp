@@ -1,12 +1,13 @@
 #include "hooks/transfer_hooks.h"
 
-#include "callsite/callsite.h"
 #include "guard/red_zones.h"
 #include "hooks/checked.h"
+#include "hooks/nccl_call.h"
 
 namespace ncclguard::hooks {
 
-int transfer(Call& call, format::LaunchKind kind, const format::Transfer& bytes, std::optional<CUstream> stream) {
+[[gnu::hot]] int transfer(Call& call, format::LaunchKind kind, const format::Transfer& bytes,
+                          std::optional<CUstream> stream) {
   const progress::Target target = progress::locate(stream.value_or(nullptr), call.per_thread());
   if (target.context == nullptr) return only_check(call);
   // The driver refuses a transfer that runs past the requested size, and a red zone must not make it legal.
@@ -15,7 +16,7 @@ int transfer(Call& call, format::LaunchKind kind, const format::Transfer& bytes,
   }
 
   format::Launch record{.name = call.text(),
-                        .site = callsite::here(call.text()),
+                        .site = site_of_work(call.text()),
                         .kind = kind,
                         .flags = stream ? uint16_t{0} : format::kSynchronous,
                         .transfer = bytes};

@@ -65,7 +65,8 @@ class Wrapper<Row, Result (*)(Arguments...)> {
     if constexpr (Row::kGate == Gate::kNccl) loader::t_entered = real;
     const safe::HiddenFromSanitizers hidden;
     const Passage<Row::kGate> passage;
-    if (!passage) return forward();
+    if (!passage) [[unlikely]]
+      return forward();
     Call call(function_, real, caller, forward);
     try {
       return static_cast<Result>(Row::handle(call, arguments...));

@@ -16,8 +16,6 @@ namespace {
 
 using settings::kTable;
 
-Options g_options;
-
 // The job may rewrite its environment at any time, so texts are copied.
 char g_texts[settings::kCount][settings::kLongestText + 2];
 
@@ -95,8 +93,6 @@ void load() {
   options.stall_ns = number(settings::kSTALL);
   options.autopsy = number(settings::kAUTOPSY) != 0;
 }
-
-const Options& get() { return g_options; }
 
 void find_mistakes(void (*report)(std::string_view message)) {
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {

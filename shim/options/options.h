@@ -44,7 +44,8 @@ bool started_disabled();
 
 // Reads the environment. A bad value gives the default.
 void load();
-const Options& get();
+inline constinit Options g_options;
+inline const Options& get() { return g_options; }
 
 // Calls `report` for each bad value and each unknown NCCLGUARD_* name.
 void find_mistakes(void (*report)(std::string_view message));

@@ -23,11 +23,13 @@ struct alignas(64) Kept {
   std::array<uint64_t, PointerSlots::kMost> pointers;
 };
 
-// Null without memory.
-Kept* kept_launches() {
+// Null before the first launch, and without memory.
+std::atomic<Kept*> g_kept_launches{nullptr};
+
+void map_kept_launches() {
   static void* const pages =
       mmap(nullptr, kKeptLaunches * sizeof(Kept), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  return pages != MAP_FAILED ? static_cast<Kept*>(pages) : nullptr;
+  if (pages != MAP_FAILED) g_kept_launches = static_cast<Kept*>(pages);
 }
 
 bool may_be_address(uint64_t word) { return word > UINT32_MAX && word >> 57 == 0; }
@@ -89,6 +91,7 @@ std::vector<uint64_t> pointers_among(void* kernel, void** parameters, void** ext
 
 // Words that point into an allocation come first. Others may dangle, or be no pointers at all.
 void PointerSlots::choose(void* kernel, void** parameters) {
+  map_kept_launches();
   std::array<uint32_t, kMost> chosen{};
   std::array<uint32_t, kMost> others{};
   size_t count = 0;
@@ -108,8 +111,9 @@ void PointerSlots::choose(void* kernel, void** parameters) {
 }
 
 [[gnu::hot]] void PointerSlots::keep(uint64_t launch, void** parameters) const {
-  Kept* const all = kept_launches();
-  if (all == nullptr || parameters == nullptr) return;
+  Kept* const all = g_kept_launches;
+  if (all == nullptr || parameters == nullptr) [[unlikely]]
+    return;
   // Only a fault reads these, and it can do with a launch that is being made at that moment.
   safe::racy([&] {
     Kept& kept = all[launch % kKeptLaunches];
@@ -139,7 +143,7 @@ uint16_t PointerTest::flags_for(std::span<const uint64_t> pointers) const {
 }
 
 void flag_launches(const Context& context, const PointerTest& test) {
-  const Kept* const all = kept_launches();
+  const Kept* const all = g_kept_launches;
   for (size_t index = 0; all != nullptr && index < kKeptLaunches; ++index) {
     const Kept kept = safe::racy([&] { return all[index]; });
     const uint16_t flags = test.flags_for(kept.pointers);

@@ -23,7 +23,7 @@ using loader::driver;
 
 constexpr unsigned kRecentBits = 12;
 
-struct Entry {
+struct alignas(64) Entry {
   void* handle = nullptr;
   std::atomic<uint32_t> generation{0};
   std::atomic<format::Text> name{0};
@@ -102,8 +102,8 @@ void note_function(const Entry& entry, const Context& context) {
 }
 
 // Without memory for an entry, the driver is asked at each launch.
-[[gnu::noinline]] Kernel refresh(void* handle, const Context& context, void** parameters,
-                                 std::atomic<const Entry*>& recent) {
+[[gnu::cold, gnu::noinline]] Kernel refresh(void* handle, const Context& context, void** parameters,
+                                            std::atomic<const Entry*>& recent) {
   Entry unlisted;
   Entry* entry = &unlisted;
   const bool listed = loader::if_memory_allows([&] { entry = &entry_of(handle); });
@@ -125,7 +125,8 @@ void note_function(const Entry& entry, const Context& context) {
 }  // namespace
 
 [[gnu::hot]] Kernel kernel_of(void* handle, const Context& context, void** parameters) {
-  if (handle == nullptr) return {};
+  if (handle == nullptr) [[unlikely]]
+    return {};
   auto& recent = g_recent[bucket_of<kRecentBits>(handle)];
   const Entry* entry = recent.load(std::memory_order_acquire);
   if (entry == nullptr || entry->handle != handle || entry->generation != g_generation ||
@@ -133,6 +134,10 @@ void note_function(const Entry& entry, const Context& context) {
     return refresh(handle, context, parameters, recent);
   }
   return {entry->name, entry->nccl, &entry->pointers};
+}
+
+[[gnu::hot]] void prefetch_kernel(void* handle) {
+  __builtin_prefetch(g_recent[bucket_of<kRecentBits>(handle)].load(std::memory_order_relaxed));
 }
 
 void kernel_looked_up(void* handle, const char* name) {

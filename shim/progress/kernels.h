@@ -18,6 +18,8 @@ struct Kernel {
 
 // For a launch with these parameters, which may be null.
 Kernel kernel_of(void* handle, const Context& context, void** parameters);
+// Lets other work hide the time that `kernel_of` takes to find it.
+void prefetch_kernel(void* handle);
 
 // All that were ever launched in the context, newest first.
 std::vector<fault::LoadedKernel> loaded_kernels(const Context& context);

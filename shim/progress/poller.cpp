@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "journal/journal.h"
@@ -27,10 +28,10 @@ constexpr uint64_t kStopTimeout = safe::kSecond;
 
 enum Phase : uint32_t { kStopped, kPolling, kAsleep, kStopping };
 
-std::atomic<uint32_t> g_phase{kStopped};
+alignas(64) std::atomic<uint32_t> g_phase{kStopped};  // each launch reads it
 std::atomic<void (*)()> g_on_progress{nullptr};
 void (*g_after_poll)() = nullptr;
-bool g_ran_own_work = false;  // the poller's own: whether this poll has found some finished
+alignas(64) bool g_ran_own_work = false;  // the poller's own: whether this poll has found some finished
 
 bool has_tags(const Stream& stream) { return stream.popped.load() != stream.pushed.load(); }
 
@@ -57,13 +58,14 @@ class StreamPoll {
   [[nodiscard]] TagPool::Index index_at(uint32_t place) const { return stream_.pending[place % Stream::kMaxPending]; }
   TagPool::Tag& tag(uint32_t place) { return context_.tags[index_at(place)]; }
 
-  // Moves `unfinished_` to the first tag that is not ready. Both ends come first: most polls find no change or all
-  // done.
+  // Moves `unfinished_` to the first tag that is not ready. Each query takes locks that launches need. So the search
+  // starts at the end of the queue where the last one ended, and takes steps that double.
   bool search() {
     uint32_t not_ready = end_;
-    for (unsigned step = 0; unfinished_ != not_ready; ++step) {
+    for (uint32_t step = 0; unfinished_ != not_ready; ++step) {
       const uint32_t span = not_ready - unfinished_;
-      const uint32_t place = unfinished_ + (step == 0 ? 0 : step == 1 ? span - 1 : span / 2);
+      const uint32_t skipped = step == 0 ? 0 : std::min((1U << (step - 1)) - 1, (span - 1) / 2);
+      const uint32_t place = stream_.keeps_up ? not_ready - 1 - skipped : unfinished_ + skipped;
       context_.querying_since.store(safe::now(), std::memory_order_relaxed);
       result_ = loader::driver().cuEventQuery(tag(place).event);
       if (result_ != CUDA_SUCCESS && result_ != CUDA_ERROR_NOT_READY) return false;
@@ -74,6 +76,7 @@ class StreamPoll {
         not_ready = place;
       }
     }
+    stream_.keeps_up = unfinished_ - first_ > end_ - unfinished_;
     return true;
   }
 
@@ -82,12 +85,8 @@ class StreamPoll {
     note_finished(newest.launch, now);
     safe::raise_to(stream_.record->finished, newest.ordinal);
     safe::store(stream_.record->moved, now);
-    g_ran_own_work |= newest.is_own_work;
-    for (uint32_t place = first_; place + 1 != unfinished_; ++place) {
-      g_ran_own_work |= tag(place).is_own_work;
-      tag(place).next_free.store(index_at(place + 1), std::memory_order_relaxed);
-    }
-    context_.tags.give_back(index_at(first_), index_at(unfinished_ - 1));
+    g_ran_own_work |= std::exchange(stream_.own_work_finished, newest.own_work) != newest.own_work;
+    context_.tags.give_back(index_at(unfinished_ - 1), index_at(first_));
     stream_.popped.store(unfinished_, std::memory_order_release);
   }
 
@@ -218,8 +217,10 @@ void report_progress() {
 }
 
 [[gnu::hot]] void wake_poller() {
+  if (g_phase.load() != kAsleep) [[likely]]
+    return;
   uint32_t expected = kAsleep;
-  if (g_phase.load() == kAsleep && g_phase.compare_exchange_strong(expected, kPolling)) safe::wake_all(g_phase);
+  if (g_phase.compare_exchange_strong(expected, kPolling)) safe::wake_all(g_phase);
 }
 
 void stop_poller() {

@@ -35,10 +35,14 @@ struct Registry {
 // Spares the launch path the registry's lock. An entry counts only while its stream still has the handle.
 std::array<std::atomic<Stream*>, size_t{1} << kRecentBits> g_recent;
 
+// Most calls name the same stream as the thread's last.
+thread_local Stream* t_last = nullptr;
+
 bool destroyed(const Stream& stream) { return (safe::load(stream.record->flags) & format::kStreamDestroyed) != 0; }
 
 void retire(Registry& registry, Stream& stream) {
   registry.by_handle.erase(stream.handle.exchange(nullptr));
+  stream.default_of = nullptr;
   safe::set_bits(stream.record->flags, format::kStreamDestroyed);
 }
 
@@ -95,6 +99,7 @@ Stream* add(Registry& registry, Context& context, format::Stream record) {
   stream->newest_launch = 0;
   stream->newest_untagged = 0;
   stream->since_mark = 0;
+  stream->own_work_finished = stream->own_work;
   stream->nccl_kernel = 0;
   stream->awaited = 0;
   if (context.marks.pinned()) safe::store(*context.stream_mark(stream->index), 0);
@@ -109,6 +114,7 @@ Stream* add_default(Context& context, CUstream handle) {
   if (handle == CU_STREAM_LEGACY) {
     if (context.default_stream == nullptr) {
       context.default_stream = add(registry, context, {.handle = number, .flags = format::kDefaultStream});
+      if (Stream* stream = context.default_stream) stream->default_of = context.handle.load();
     }
     return context.default_stream;
   }
@@ -144,7 +150,25 @@ Stream* add_created(CUstream handle) {
 
 bool is_default(CUstream handle) { return handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD; }
 
-[[gnu::noinline]] Stream* add_new(CUstream handle) {
+[[gnu::noinline]] Stream* look_up(CUstream handle, CUcontext current) {
+  if (is_default(handle)) {
+    Context* context = known_context(current);
+    if (context == nullptr) return nullptr;
+    return handle == CU_STREAM_LEGACY ? context->default_stream.load() : for_thread<ThreadStreams>().in(*context);
+  }
+  auto& recent = g_recent[bucket_of<kRecentBits>(handle)];
+  Stream* stream = recent.load(std::memory_order_acquire);
+  if (stream != nullptr && stream->handle.load(std::memory_order_acquire) == handle) return stream;
+
+  auto& registry = for_process<Registry>();
+  const std::lock_guard lock(registry.mutex);
+  const auto found = registry.by_handle.find(handle);
+  if (found == registry.by_handle.end()) return nullptr;
+  recent.store(found->second, std::memory_order_release);
+  return found->second;
+}
+
+[[gnu::cold, gnu::noinline]] Stream* add_new(CUstream handle) {
   Stream* stream = nullptr;
   loader::if_memory_allows([&] {
     if (!is_default(handle)) {
@@ -183,23 +207,15 @@ Position next_on(Stream* stream) {
 }
 
 [[gnu::hot]] Stream* known_stream(CUstream handle) {
-  if (is_default(handle)) {
-    CUcontext current = nullptr;
-    driver().cuCtxGetCurrent(&current);
-    Context* context = known_context(current);
-    if (context == nullptr) return nullptr;
-    return handle == CU_STREAM_LEGACY ? context->default_stream.load() : for_thread<ThreadStreams>().in(*context);
+  Stream* last = t_last;
+  CUcontext current = nullptr;
+  if (is_default(handle)) driver().cuCtxGetCurrent(&current);
+  if (last != nullptr) [[likely]] {
+    const bool is_its_default = current != nullptr && last->default_of.load(std::memory_order_acquire) == current;
+    if (handle == CU_STREAM_LEGACY ? is_its_default : last->handle.load(std::memory_order_acquire) == handle) [[likely]]
+      return last;
   }
-  auto& recent = g_recent[bucket_of<kRecentBits>(handle)];
-  Stream* stream = recent.load(std::memory_order_acquire);
-  if (stream != nullptr && stream->handle.load(std::memory_order_acquire) == handle) return stream;
-
-  auto& registry = for_process<Registry>();
-  const std::lock_guard lock(registry.mutex);
-  const auto found = registry.by_handle.find(handle);
-  if (found == registry.by_handle.end()) return nullptr;
-  recent.store(found->second, std::memory_order_release);
-  return found->second;
+  return t_last = look_up(handle, current);
 }
 
 [[gnu::hot]] Stream* stream_of(CUstream handle) {

@@ -12,27 +12,34 @@
 namespace ncclguard::progress {
 
 // Never freed: once its stream is destroyed and has finished it may serve another, under a new id.
+// Its fields lie on three cache lines: those that seldom change, the submitting threads', and the poller's.
 struct Stream {
   static constexpr uint32_t kMaxPending = 2048;
   static constexpr unsigned kOrdinalShift = 16;
   static constexpr uint64_t kSubmittersMask = (uint64_t{1} << kOrdinalShift) - 1;
 
-  std::atomic<CUstream> handle{nullptr};  // null for default streams, and once destroyed
+  std::atomic<CUstream> handle{nullptr};       // null for default streams, and once destroyed
+  std::atomic<CUcontext> default_of{nullptr};  // for a context's legacy default stream, until that is destroyed
   size_t index = 0;
   std::atomic<Context*> context{nullptr};
   format::Stream* record = nullptr;
+  std::atomic<uint64_t> newest_untagged{0};  // the ordinal of the newest operation for which no event was free
 
   // The newest ordinal, above the number of threads that are submitting. Only a thread that finds itself alone adds a
   // tag, so the queue below has one producer at a time, and its tag follows every operation up to that ordinal.
-  std::atomic<uint64_t> submissions{0};
-  std::atomic<uint64_t> newest_launch{0};    // Launch::seq
-  std::atomic<uint64_t> newest_untagged{0};  // the ordinal of the newest operation for which no event was free
-  uint32_t since_mark = 0;
-  std::atomic<uint64_t> nccl_kernel{0};  // the ordinal of the newest
-  std::atomic<uint64_t> awaited{0};      // the group that one of NCCL's own threads is about to launch here
-
+  alignas(64) std::atomic<uint64_t> submissions{0};
+  std::atomic<uint64_t> newest_launch{0};  // Launch::seq
+  std::atomic<uint64_t> nccl_kernel{0};    // the ordinal of the newest
+  std::atomic<uint64_t> awaited{0};        // the group that one of NCCL's own threads is about to launch here
   std::atomic<uint32_t> pushed{0};
+  uint32_t since_mark = 0;  // tags since the last stream write, or since the frontier where that was later
+  uint32_t own_work = 0;    // Tag::own_work of the newest tag
+  TagPool::Index newest_tag = TagPool::kNone;
+
   alignas(64) std::atomic<uint32_t> popped{0};
+  uint32_t own_work_finished = 0;
+  bool keeps_up = false;  // the last poll found most of the pending tags finished
+
   alignas(64) std::array<TagPool::Index, kMaxPending> pending{};
 
   [[nodiscard]] uint32_t id() const { return safe::load(record->id); }

@@ -1,5 +1,7 @@
 #include "progress/submission.h"
 
+#include <utility>
+
 #include "journal/journal.h"
 #include "loader/driver.h"
 #include "options/options.h"
@@ -29,9 +31,20 @@ bool is_own_work(const format::Launch& launch) {
 
 void count(LaunchKind kind) {
   format::Coverage& coverage = journal::coverage();
-  if (kind == LaunchKind::kKernel) safe::add(coverage.kernels);
-  if (kind == LaunchKind::kCopy || kind == LaunchKind::kMemset) safe::add(coverage.transfers);
-  if (kind == LaunchKind::kGraph) safe::add(coverage.replays);
+  if (kind == LaunchKind::kKernel) [[likely]] {
+    safe::add(coverage.kernels);
+  } else if (kind == LaunchKind::kCopy || kind == LaunchKind::kMemset) {
+    safe::add(coverage.transfers);
+  } else if (kind == LaunchKind::kGraph) {
+    safe::add(coverage.replays);
+  }
+}
+
+[[gnu::cold, gnu::noinline]] void locate_capture(Target& target, CUstreamCaptureStatus status) {
+  target.capturing = true;
+  if (status == CU_STREAM_CAPTURE_STATUS_ACTIVE) target.capture = graph_captured_by(target.handle);
+  if (target.capture != nullptr && target.capture->context().abandoned) target.capture = nullptr;
+  if (target.capture != nullptr) target.context = &target.capture->context();
 }
 
 }  // namespace
@@ -39,50 +52,59 @@ void count(LaunchKind kind) {
 [[gnu::hot]] Target locate(CUstream handle, bool per_thread) {
   Target target{.handle = explicit_stream(handle, per_thread)};
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  if (driver().cuStreamIsCapturing(target.handle, &status) != CUDA_SUCCESS) return target;
-  target.capturing = status != CU_STREAM_CAPTURE_STATUS_NONE;
-  if (status == CU_STREAM_CAPTURE_STATUS_ACTIVE) {
-    target.capture = graph_captured_by(target.handle);
-    if (target.capture != nullptr) target.context = &target.capture->context();
-  } else if (!target.capturing) {
-    target.stream = stream_of(target.handle);
-    target.context = target.stream != nullptr ? target.stream->context.load() : current_context();
+  if (driver().cuStreamIsCapturing(target.handle, &status) != CUDA_SUCCESS) [[unlikely]]
+    return target;
+  if (status != CU_STREAM_CAPTURE_STATUS_NONE) {
+    locate_capture(target, status);
+    return target;
   }
-  if (target.context == nullptr || target.context->abandoned) {
-    return {.handle = target.handle, .capturing = target.capturing};
+  Stream* stream = stream_of(target.handle);
+  Context* context = stream != nullptr ? stream->context.load() : current_context();
+  if (context != nullptr && !context->abandoned) [[likely]] {
+    target.stream = stream;
+    target.context = context;
   }
   return target;
 }
 
 [[gnu::hot, gnu::flatten]] Submission::Submission(const Target& target, format::Launch& launch)
     : target_(target), launch_(launch) {
-  if (target.context == nullptr || target.capturing) return;
+  if (target.context == nullptr || target.capturing) [[unlikely]]
+    return;
   launch.time = safe::now();
   launch.tid = safe::thread_id();
   launch.collective = t_collective;
   stream_ = target.stream != nullptr ? target.stream : overflow_stream(*target.context);
-  if (Stream* stream = stream_) {
+  if (Stream* stream = stream_) [[likely]] {
     const uint64_t before = stream->submissions.fetch_add((uint64_t{1} << Stream::kOrdinalShift) + 1);
     if ((before & Stream::kSubmittersMask) != 0) launch.flags |= format::kOverlapped;
     launch.ordinal = (before >> Stream::kOrdinalShift) + 1;
     launch.stream = stream->id();
-    if ((launch.flags & format::kNcclKernel) != 0) {
+    if ((launch.flags & format::kNcclKernel) != 0) [[unlikely]] {
       if (launch.collective == 0) launch.collective = stream->awaited;
       stream->nccl_kernel = launch.ordinal;
     }
   }
   journal::append(launch);
-  // The ring is larger than a core's cache, and the next atomic operation waits for every store before it.
-  const auto* next = reinterpret_cast<const char*>(&journal::ring_slot<format::Launch>(launch.seq + 1));
-  __builtin_prefetch(next, 1);
-  __builtin_prefetch(next + sizeof(format::Launch) - 1, 1);
-  if (stream_ == nullptr) return;
+  if (stream_ == nullptr) [[unlikely]]
+    return;
   safe::raise_to(stream_->record->submitted, launch.ordinal);
   stream_->newest_launch.store(launch.seq, std::memory_order_release);
+  // The driver's call gives these time to arrive. The ring is larger than a core's cache.
+  const auto* next = reinterpret_cast<const char*>(&journal::ring_slot<format::Launch>(launch.seq + 1));
+  __builtin_prefetch(next + sizeof(format::Launch) / 2, 1);
+  __builtin_prefetch(next + sizeof(format::Launch) - 1, 1);
 }
 
 [[gnu::hot, gnu::flatten]] Position Submission::finish(CUresult result) {
   finished_ = true;
+  if (result != CUDA_SUCCESS || target_.stream == nullptr) return finish_unusual(result);
+  count(launch_.kind);
+  return leave_stream(wants_tag(launch_));
+}
+
+// The operation was refused or captured, or its stream has no slot.
+[[gnu::cold, gnu::noinline]] Position Submission::finish_unusual(CUresult result) {
   if (target_.context == nullptr) return {};
   const bool accepted = result == CUDA_SUCCESS;
   if (target_.capturing) {
@@ -91,14 +113,11 @@ void count(LaunchKind kind) {
   }
   // Under CUDA_LAUNCH_BLOCKING the launch that faults is the one that returns the sticky error.
   if (!accepted && !is_sticky(result)) add_flag(format::kRefused);
+  if (target_.stream != nullptr) return leave_stream(false);
   if (accepted) count(launch_.kind);
-  if (target_.stream == nullptr) {
-    if (stream_ != nullptr) --stream_->submissions;
-    safe::add(journal::coverage().untagged);
-    return {};
-  }
-  leave_stream(accepted && wants_tag(launch_));
-  return {target_.stream, launch_.stream, launch_.ordinal};
+  if (stream_ != nullptr) --stream_->submissions;
+  safe::add(journal::coverage().untagged);
+  return {};
 }
 
 // It adds no tag, since the driver may have been left with a lock held. The next one covers all that overlapped.
@@ -109,30 +128,39 @@ void count(LaunchKind kind) {
 }
 
 // The last thread out tags for all that overlapped with it.
-void Submission::leave_stream(bool wants_tag) {
+Position Submission::leave_stream(bool wants_tag) {
   Stream& stream = *target_.stream;
   uint64_t covered = wants_tag || (launch_.flags & format::kOverlapped) != 0 ? 0 : launch_.ordinal;
   uint64_t state = stream.submissions.load();
   do {
     const uint64_t newest = state >> Stream::kOrdinalShift;
-    if ((state & Stream::kSubmittersMask) == 1 && newest != covered) {
-      mark(newest);
+    if ((state & Stream::kSubmittersMask) == 1 && newest != covered) [[likely]] {
+      if (++stream.since_mark >= kLaunchesPerMark || options::get().tags == TagMode::kExact) mark(newest);
       tag(newest);
       covered = newest;
     }
   } while (!stream.submissions.compare_exchange_weak(state, state - 1));
   wake_poller();
+  return {&stream, launch_.stream, launch_.ordinal};
 }
 
-void Submission::mark(uint64_t ordinal) {
+// A write limits a fault's window, which begins at the last write or at the frontier. So a stream whose GPU keeps up
+// with the host needs none.
+[[gnu::cold, gnu::noinline]] void Submission::mark(uint64_t ordinal) {
   Context& context = *target_.context;
   Stream& stream = *target_.stream;
+  if (!context.stream_writes) stream.since_mark = 0;
   if (!context.stream_writes || ordinal != launch_.ordinal) return;
   if (options::get().tags != TagMode::kExact) {
+    const uint64_t unfinished = ordinal - safe::load(stream.record->finished);
+    if (unfinished < kLaunchesPerMark) {
+      stream.since_mark = static_cast<uint32_t>(unfinished);
+      return;
+    }
     // A write would keep the next kernel of a programmatic chain from starting early.
-    if (++stream.since_mark < kLaunchesPerMark || (launch_.flags & format::kProgrammatic) != 0) return;
-    stream.since_mark = 0;
+    if ((launch_.flags & format::kProgrammatic) != 0) return;
   }
+  stream.since_mark = 0;
   const CUdeviceptr word = context.marks.device(context.stream_mark(stream.index));
   if (driver().cuStreamWriteValue64(target_.handle, word, ordinal, CU_STREAM_WRITE_VALUE_DEFAULT) == CUDA_SUCCESS) {
     add_flag(format::kMarked);
@@ -147,7 +175,8 @@ void Submission::tag(uint64_t ordinal) {
   const uint32_t pushed = stream.pushed.load(std::memory_order_relaxed);
   const uint32_t pending = pushed - stream.popped.load(std::memory_order_acquire);
   const TagPool::Index index = pending < Stream::kMaxPending ? context.tags.take(context.handle) : TagPool::kNone;
-  if (index == TagPool::kNone || driver().cuEventRecord(context.tags[index].event, target_.handle) != CUDA_SUCCESS) {
+  if (index == TagPool::kNone || driver().cuEventRecord(context.tags[index].event, target_.handle) != CUDA_SUCCESS)
+      [[unlikely]] {
     if (index != TagPool::kNone) context.tags.give_back(index, index);
     safe::add(journal::coverage().untagged);
     stream.newest_untagged = ordinal;
@@ -157,7 +186,9 @@ void Submission::tag(uint64_t ordinal) {
   tag.ordinal = ordinal;
   tag.launch = ordinal == launch_.ordinal ? launch_.seq : 0;
   tag.is_own_work = is_own_work(launch_);
+  tag.own_work = stream.own_work += tag.is_own_work ? 1 : 0;
   tag.follows_a_wait = safe::load(stream.record->tagged) + 1 != ordinal;
+  tag.next.store(std::exchange(stream.newest_tag, index), std::memory_order_relaxed);
   if (tag.launch != 0) add_flag(format::kTagged);
   if (pending == 0) safe::store(stream.record->moved, launch_.time);
   safe::store(stream.record->tagged, ordinal);

@@ -42,7 +42,8 @@ class Submission {
 
  private:
   void abandon();
-  void leave_stream(bool wants_tag);
+  Position finish_unusual(CUresult result);
+  Position leave_stream(bool wants_tag);
   void mark(uint64_t ordinal);
   void tag(uint64_t ordinal);
   void add_flag(uint16_t flag);

@@ -19,7 +19,11 @@ uint64_t wall_time();  // CLOCK_REALTIME
 
 inline thread_local uint32_t t_thread_id = 0;
 uint32_t ask_thread_id();
-inline uint32_t thread_id() { return t_thread_id != 0 ? t_thread_id : t_thread_id = ask_thread_id(); }
+inline uint32_t thread_id() {
+  if (t_thread_id == 0) [[unlikely]]
+    t_thread_id = ask_thread_id();
+  return t_thread_id;
+}
 bool is_main_thread();
 inline void forget_thread_id() { t_thread_id = 0; }  // for the child of a fork
 
@@ -51,16 +55,24 @@ inline bool is_host_memory(uint64_t address) {
 // Starts a detached thread that takes none of the job's signals.
 bool start_thread(const char* name, void (*body)(void*), void* argument);
 
+// Finding errno takes a call into the C library.
+inline thread_local int* t_errno = nullptr;
+inline int& thread_errno() {
+  if (t_errno == nullptr) [[unlikely]]
+    t_errno = &errno;
+  return *t_errno;
+}
+
 // The shim's own work must not show in the job's errno.
 class KeepErrno {
  public:
   KeepErrno() = default;
   KeepErrno(const KeepErrno&) = delete;
   KeepErrno& operator=(const KeepErrno&) = delete;
-  ~KeepErrno() { errno = saved_; }
+  ~KeepErrno() { thread_errno() = saved_; }
 
  private:
-  int saved_ = errno;
+  int saved_ = thread_errno();
 };
 
 }  // namespace ncclguard::safe

@@ -9,7 +9,7 @@ namespace ncclguard::startup {
 void start_process();
 
 inline thread_local bool t_seen = false;
-bool arm_thread();
+[[gnu::cold]] bool arm_thread();
 
 // Reads the settings, opens the journal and installs the signal handlers, once. Returns armed(): false under
 // NCCLGUARD_DISABLE, and in the forked child of a process that has used a GPU. A thread's first call also gives it a
