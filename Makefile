@@ -3,7 +3,9 @@
 .DELETE_ON_ERROR:
 
 include mk/config.mk
-include $(sort $(wildcard */part.mk */*/part.mk))
+# The simulator comes first, since other parts' rules name its libraries.
+include tools/sim/part.mk
+include $(filter-out tools/sim/part.mk,$(sort $(wildcard */part.mk */*/part.mk)))
 include mk/precompiled.mk
 
 .PHONY: all clean

@@ -35,10 +35,11 @@ VENV_PYTHON := $(DEPS)/venv/bin/python
 include mk/sanitize.mk
 
 # Unless the user or a sanitizer chose the flags, the reader builds faster without line tables. Little of its running
-# time goes to its views and verbs, so those and its tests get -O1.
+# time goes to its views and verbs, so those and its tests get -O1. The simulator keeps the default flags.
 ifeq ($(origin CXXFLAGS),file)
 $(OBJ)/tools/%: private CXXFLAGS = -O2
 $(OBJ)/tools/report/% $(OBJ)/tools/cli/% $(OBJ)/tests/unit/tools/%: private CXXFLAGS = -O1
+$(OBJ)/tools/sim/%: private CXXFLAGS := $(CXXFLAGS)
 endif
 
 WARNINGS := -Wall -Wextra -Wshadow -Wno-missing-field-initializers

@@ -14,7 +14,7 @@ SOURCE_FOLDERS := include python shim tools tests examples
 find_sources = $(sort $(shell find $(SOURCE_FOLDERS) -type f \( $1 \)))
 TIDY_SOURCES := $(call find_sources,-name '*.cpp' -o -name '*.cu')
 HEADERS = $(call find_sources,-name '*.h' -o -name '*.cuh')
-TYPED_PYTHON = $(filter-out tests/%,$(call find_sources,-name '*.py'))
+TYPED_PYTHON = $(filter-out tests/% tools/sim/%,$(call find_sources,-name '*.py'))
 
 # clang-tidy reads the tests too, so it needs their headers.
 lint-setup:

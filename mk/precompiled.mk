@@ -13,7 +13,7 @@ $(3:%.cpp=$(OBJ)/%.o): | $(OBJ)/$1/precompiled.h
 endef
 $(eval $(call precompile,shim,$(STANDARD_HEADERS) mutex cuda.h,$(SHIM_SOURCES)))
 $(eval $(call precompile,tools,$(READER_HEADERS),$(TOOLS_SOURCES) $(TOOLS_MAIN)))
-$(eval $(call precompile,tests/sim,$(STANDARD_HEADERS) chrono functional future sstream,$(wildcard tests/sim/*/*.cpp)))
+$(eval $(call precompile,tools/sim,$(STANDARD_HEADERS) chrono functional future sstream,$(wildcard tools/sim/*/*.cpp)))
 $(eval $(call precompile,tests/unit/shim,$(TEST_HEADERS),$(UNIT_SHIM_TESTS)))
 $(eval $(call precompile,tests/unit/tools,$(TEST_HEADERS),$(UNIT_TOOLS_TESTS)))
 

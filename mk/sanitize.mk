@@ -8,7 +8,8 @@ override LDFLAGS += -Wl,--push-state,--no-as-needed,-l:libstdc++.so.6,-l:libgcc_
 # These stand for the user's job, and crash on purpose.
 $(OBJ)/tests/programs/%.o: SANITIZE_FLAGS =
 
-READER_FOLDERS := $(filter-out tools/bench,$(wildcard tools/*)) tests/unit/tools tests/unit/support tests/views
+READER_FOLDERS := $(filter-out tools/bench tools/sim,$(wildcard tools/*)) tests/unit/tools tests/unit/support \
+  tests/views
 READER_SIDE := $(foreach folder,$(READER_FOLDERS),$(OBJ)/$(folder)/%.o)
 ifeq ($(SANITIZE),thread)
 # Only the reader's loading of files runs on several threads.

@@ -13,7 +13,10 @@ ORDER = {
         *("safe", "options", "journal", "loader", "callsite", "runtime", "incident", "publish", "crash", "startup"),
         *("health", "fault", "progress", "graph", "comm", "guard", "collective", "salvage", "hooks"),
     ],
-    "tools": ["dossier", "symbols", "analysis", "rules", "verdict", "report", "cli", "doctor", "salvage", "bench"],
+    "tools": [
+        *("dossier", "symbols", "analysis", "rules", "verdict", "report", "cli"),
+        *("doctor", "salvage", "bench", "sim"),
+    ],
 }
 INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 
@@ -29,6 +32,8 @@ def wrong_includes(root, part):
         allowed = {"ncclguard", *order[: order.index(folder) + 1]}
         if (part, folder) == ("tools", "bench"):
             allowed.add("support")  # benchmarks make their input with the tests' builders
+        if (part, folder) == ("tools", "sim"):  # it stands alone, and names its headers from its own folder
+            allowed = {"ncclguard", *(child.name for child in (root / part / folder).iterdir())}
         for name in INCLUDE.findall(path.read_text()):
             target = os.path.relpath(path.parent / name, root / part) if name.startswith("../") else name
             if "/" in target and target.split("/")[0] not in allowed:

@@ -95,7 +95,7 @@ class Backend:
                 major, minor, patch = self.release_of(r"nvidia.nccl.*")
                 environment["CUDASIM_NCCL_VERSION"] = f"{major}{minor:02}{patch:02}"
             else:
-                _prepend(environment, "PYTHONPATH", [ROOT / "tests/sim/python/site-packages"])
+                _prepend(environment, "PYTHONPATH", [ROOT / "tools/sim/python/site-packages"])
         else:
             _prepend(environment, "LD_LIBRARY_PATH", _wheel_libraries())
         return environment

@@ -30,7 +30,7 @@ $(GPU_COMPANIONS): | $(REQUIREMENTS)
 	  -Xlinker --build-id,--enable-new-dtags,-rpath,'$$ORIGIN/nccl:$$ORIGIN/../..'
 
 $(OBJ)/sim/demo.o $(OBJ)/sim/tools/doctor/probe.o: SIM_CUDA_FLAGS += $(SOURCE_MAP)
-$(OBJ)/sim/demo.o: examples/device_fault.cu tests/sim/translate.py
+$(OBJ)/sim/demo.o: examples/device_fault.cu tools/sim/translate.py
 	$(call compile_for_simulator)
 
 $(SHIPPED_SIMULATOR) $(SIM_COMPANIONS): private override LDFLAGS += $(SHIPPED_LDFLAGS)

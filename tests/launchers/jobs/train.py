@@ -21,7 +21,7 @@ class UniqueId(ctypes.Structure):
 
 def simulated_torch():
     """Under another name, since a launcher may have imported the real one."""
-    source = Path(__file__).resolve().parents[2] / "sim/python/site-packages/torch/__init__.py"
+    source = Path(__file__).resolve().parents[3] / "tools/sim/python/site-packages/torch/__init__.py"
     spec = importlib.util.spec_from_file_location("simulated_torch", source)
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])

@@ -8,15 +8,15 @@ SIM_DEVICE := $(SIM)/lib/libcudasim_device.a
 SIM_TORCH := $(SIM)/lib/libtorch_cuda.so
 SIM_LIBS := $(SIM_DRIVER) $(SIM_RUNTIME) $(SIM_STATIC_RUNTIME) $(SIM_NCCL) $(SIM_DEVICE)
 
-sim_objects = $(patsubst %.cpp,$(OBJ)/%.o,$(wildcard tests/sim/$1/*.cpp))
-SIM_FLAGS = -Itests/sim $(CUDA_INCLUDES) -fPIC -U_FORTIFY_SOURCE
-$(OBJ)/tests/sim/%: PART_FLAGS = $(SIM_FLAGS) -fvisibility-inlines-hidden
+sim_objects = $(patsubst %.cpp,$(OBJ)/%.o,$(wildcard tools/sim/$1/*.cpp))
+SIM_FLAGS = -Itools/sim $(CUDA_INCLUDES) -fPIC -U_FORTIFY_SOURCE
+$(OBJ)/tools/sim/%: PART_FLAGS = $(SIM_FLAGS) -fvisibility-inlines-hidden
 # Like the real static runtime, this one has no source lines that could pass for a call site.
-$(OBJ)/tests/sim/runtime/%: private override CXXFLAGS += -g0
+$(OBJ)/tools/sim/runtime/%: private override CXXFLAGS += -g0
 # The address checks must inline all they use: a shared copy of an inline function could be a checked one.
-$(OBJ)/tests/sim/device/%: private override CXXFLAGS += -O2 -fno-sanitize=all
+$(OBJ)/tools/sim/device/%: private override CXXFLAGS += -O2 -fno-sanitize=all
 # GCC 14 would keep values across a switch of stacks in registers that the other fibers overwrite.
-$(OBJ)/tests/sim/device/threads.o: private override CXXFLAGS += -fno-ipa-ra
+$(OBJ)/tools/sim/device/threads.o: private override CXXFLAGS += -fno-ipa-ra
 
 # CUDA sources are preprocessed, translated and compiled for the host. Address checks call into the simulator at each
 # load and store, which is how a wild access becomes an error code and not a signal.
@@ -29,13 +29,13 @@ define compile_for_simulator
 $(call step,CXX)
 $(CXX) $(SIM_CUDA_FLAGS) -Iinclude -Iexamples -Ishim $(SIM_FLAGS) $(CPPFLAGS) $1 -include device/builtins.h \
   -ftrack-macro-expansion=0 -MD -MP -MT $@ -MF $(@:.o=.d) -x c++ -E $< -o $(@:.o=.raw)
-$(PYTHON) tests/sim/translate.py <$(@:.o=.raw) >$(@:.o=.ii)
+$(PYTHON) tools/sim/translate.py <$(@:.o=.raw) >$(@:.o=.ii)
 $(CXX) $(SIM_CUDA_FLAGS) $(SIM_CHECK_FLAGS) -c $(@:.o=.ii) -o $@
 @rm $(@:.o=.raw) $(@:.o=.ii)
 endef
-$(OBJ)/sim/%.o: %.cu tests/sim/translate.py
+$(OBJ)/sim/%.o: %.cu tools/sim/translate.py
 	$(call compile_for_simulator,$(if $(filter shim/%,$<),-DSIM_WITHOUT_RUNTIME))
-$(OBJ)/sim/%-per-thread.o: %.cu tests/sim/translate.py
+$(OBJ)/sim/%-per-thread.o: %.cu tools/sim/translate.py
 	$(call compile_for_simulator,-DCUDA_API_PER_THREAD_DEFAULT_STREAM)
 
 # An RPATH, unlike a RUNPATH, also wins over LD_LIBRARY_PATH, so a real driver is never picked up by accident.
