@@ -142,7 +142,7 @@ class Doctor {
          fmt::format("named {} on GPU {} ({})", verdict.kernel, gpu, name(verdict.confidence)));
   }
 
-  Probe probe_;
+  ProbeRunner probe_;
   symbols::Symbolizer symbolizer_;
   int failures_ = 0;
   int suspects_ = 0;

@@ -88,7 +88,8 @@ std::string failure_of(int status, const std::string& folder) {
 
 }  // namespace
 
-Probe::Probe(bool simulated, std::chrono::seconds limit) : program_(companion("probe", simulated)), limit_(limit) {
+ProbeRunner::ProbeRunner(bool simulated, std::chrono::seconds limit)
+    : program_(companion("probe", simulated)), limit_(limit) {
   clear_settings();
   offer_nccl_from_pip();
   preload_shim();
@@ -100,17 +101,17 @@ Probe::Probe(bool simulated, std::chrono::seconds limit) : program_(companion("p
   }
 }
 
-Probe::~Probe() {
+ProbeRunner::~ProbeRunner() {
   std::error_code ignored;
   if (!keep_) std::filesystem::remove_all(folder_, ignored);
 }
 
-const std::string& Probe::keep_files() {
+const std::string& ProbeRunner::keep_files() {
   keep_ = true;
   return folder_;
 }
 
-ProbeRun Probe::run(const std::vector<std::string>& arguments) {
+ProbeRun ProbeRunner::run(const std::vector<std::string>& arguments) {
   const std::string folder = fmt::format("{}/{}", folder_, fmt::join(arguments, "-"));
   std::filesystem::create_directory(folder);
   std::vector<std::string> command{program_};

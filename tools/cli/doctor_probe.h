@@ -16,13 +16,13 @@ struct ProbeRun {
   dossier::Dossier dossier;
 };
 
-class Probe {
+class ProbeRunner {
  public:
   // Takes over this process's environment. Refuses where the program or the shim is missing.
-  Probe(bool simulated, std::chrono::seconds limit);
-  Probe(const Probe&) = delete;
-  Probe& operator=(const Probe&) = delete;
-  ~Probe();
+  ProbeRunner(bool simulated, std::chrono::seconds limit);
+  ProbeRunner(const ProbeRunner&) = delete;
+  ProbeRunner& operator=(const ProbeRunner&) = delete;
+  ~ProbeRunner();
 
   ProbeRun run(const std::vector<std::string>& arguments);
 

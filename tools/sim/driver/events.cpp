@@ -8,14 +8,14 @@ namespace {
 struct Event {
   Context* context;
   bool timed;
-  Position position;
+  StreamPosition position;
   std::shared_ptr<Clock::time_point> time;
   std::shared_ptr<Capture> capture;  // where it was last recorded, if in a capture
   std::vector<size_t> captured_nodes;
 };
 using Events = Handles<CUevent, Event>;
 
-Position observed_position(const Event& event) {
+StreamPosition observed_position(const Event& event) {
   check_health(*event.context);
   if (event.capture) {
     const bool open = event.capture->open;
@@ -67,7 +67,7 @@ void api::event_query(CUevent handle) { not_ready = !observed_position(*Events::
 
 void api::event_synchronize(CUevent handle) {
   auto event = Events::table().at(handle);
-  const Position position = observed_position(*event);
+  const StreamPosition position = observed_position(*event);
   wait_until(*event->context, [&] { return position.reached(); });
 }
 

@@ -65,7 +65,7 @@ struct Executable {
   unsigned long long flags;
   std::map<CUgraphNode, size_t> step_of;  // the nodes of the graph that it was made from
   std::vector<StreamPtr> lanes;
-  Position last_replay;
+  StreamPosition last_replay;
 
   Step& step(CUgraphNode node) {
     require(step_of.contains(node));
@@ -111,7 +111,7 @@ std::vector<std::vector<size_t>> order_siblings(const Executable& executable) {
 
 class Replay {
  public:
-  Replay(Executable& executable, Position start)
+  Replay(Executable& executable, StreamPosition start)
       : executable_(executable), start_(std::move(start)), needs_(order_siblings(executable)), ends_(needs_.size()) {}
 
   void queue_all() {
@@ -158,9 +158,9 @@ class Replay {
   }
 
   Executable& executable_;
-  const Position start_;
+  const StreamPosition start_;
   const std::vector<std::vector<size_t>> needs_;
-  std::vector<Position> ends_;
+  std::vector<StreamPosition> ends_;
   std::vector<size_t> lasts_;  // by lane
 };
 

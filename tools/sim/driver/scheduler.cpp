@@ -45,7 +45,7 @@ bool can_start_next(const Stream& stream) {
   if (stream.started == stream.queue.size()) return false;
   const Operation& next = stream.queue[stream.started];
   if (stream.started > 0 && !(next.programmatic && stream.queue[stream.started - 1].released_dependent)) return false;
-  return std::all_of(next.after.begin(), next.after.end(), std::mem_fn(&Position::reached));
+  return std::all_of(next.after.begin(), next.after.end(), std::mem_fn(&StreamPosition::reached));
 }
 
 // Returns whether anything changed.
@@ -183,13 +183,13 @@ void serve(void*) {
 
 // All streams share one queue, so work that waits there behind its predecessor holds up all later work.
 void share_one_connection(const StreamPtr& stream, Operation& operation) {
-  std::vector<Position>& gates = stream->context->gates;
-  std::erase_if(gates, std::mem_fn(&Position::reached));
-  for (const Position& gate : gates) {
+  std::vector<StreamPosition>& gates = stream->context->gates;
+  std::erase_if(gates, std::mem_fn(&StreamPosition::reached));
+  for (const StreamPosition& gate : gates) {
     if (gate.stream != stream) operation.after.push_back(gate);
   }
   if (!operation.work || operation.programmatic || stream->queue.empty()) return;
-  std::erase_if(gates, [&](const Position& gate) { return gate.stream == stream; });
+  std::erase_if(gates, [&](const StreamPosition& gate) { return gate.stream == stream; });
   gates.push_back(end_of(stream));
 }
 
@@ -215,10 +215,10 @@ void wait_until(Context& context, const std::function<bool()>& condition) {
 }
 
 void wait_until_idle(Context& context) {
-  std::vector<Position> ends;
+  std::vector<StreamPosition> ends;
   ends.reserve(context.busy.size());
   for (const StreamPtr& stream : context.busy) ends.push_back(end_of(stream));
-  wait_until(context, [&] { return std::all_of(ends.begin(), ends.end(), std::mem_fn(&Position::reached)); });
+  wait_until(context, [&] { return std::all_of(ends.begin(), ends.end(), std::mem_fn(&StreamPosition::reached)); });
 }
 
 bool any_operation_running() { return pool().idle < pool().threads; }
@@ -231,7 +231,7 @@ void wait_for_room(const StreamPtr& stream) {
 void enqueue(const StreamPtr& stream, Operation operation) {
   Context& context = *stream->context;
   if (pool().single_connection) share_one_connection(stream, operation);
-  std::erase_if(operation.after, std::mem_fn(&Position::reached));
+  std::erase_if(operation.after, std::mem_fn(&StreamPosition::reached));
   if (!operation.work && operation.after.empty()) return;
   if (stream->queue.empty()) context.busy.push_back(stream);
   stream->queue.push_back(std::move(operation));

@@ -34,7 +34,7 @@ struct Capture;
 using StreamPtr = std::shared_ptr<Stream>;
 
 // Reached when the stream has finished `count` operations.
-struct Position {
+struct StreamPosition {
   StreamPtr stream;
   uint64_t count = 0;
   bool reached() const;
@@ -49,7 +49,7 @@ struct KernelLaunch {
 struct Operation {
   Work work;  // empty for a mere wait
   bool programmatic = false;
-  std::vector<Position> after;
+  std::vector<StreamPosition> after;
   bool released_dependent = false;
   bool finished = false;
   CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;  // as a graph's node
@@ -71,7 +71,7 @@ struct Context {
   bool active = false;
   StreamPtr legacy;
   std::vector<StreamPtr> busy;
-  std::vector<Position> gates;  // with a single connection, what every later operation waits for
+  std::vector<StreamPosition> gates;  // with a single connection, what every later operation waits for
   int running = 0;
   std::atomic<bool> frozen = false;
   CUresult error = CUDA_SUCCESS;
@@ -96,8 +96,8 @@ struct Stream {
   bool blocking() const { return !(flags & CU_STREAM_NON_BLOCKING); }
 };
 
-inline bool Position::reached() const { return !stream || stream->finished >= count; }
-inline Position end_of(const StreamPtr& stream) { return {stream, stream->submitted()}; }
+inline bool StreamPosition::reached() const { return !stream || stream->finished >= count; }
+inline StreamPosition end_of(const StreamPtr& stream) { return {stream, stream->submitted()}; }
 
 // Like make_shared, which not every compiler can use on an aggregate.
 template <class Object, class... Members>

@@ -32,7 +32,7 @@ void order_against_legacy(const StreamPtr& stream, Operation& operation) {
 }
 
 // The end of what a query or a wait on this stream covers.
-Position observed_end(CUstream handle) {
+StreamPosition observed_end(CUstream handle) {
   StreamPtr stream = usable_stream(handle);
   check_not_capturing(*stream);
   check_safe_for_captures();
@@ -118,7 +118,7 @@ void api::stream_destroy(CUstream handle) {
 void api::stream_query(CUstream handle) { not_ready = !observed_end(handle).reached(); }
 
 void api::stream_synchronize(CUstream handle) {
-  const Position end = observed_end(handle);
+  const StreamPosition end = observed_end(handle);
   wait_until(*end.stream->context, [&] { return end.reached(); });
 }
 

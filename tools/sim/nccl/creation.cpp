@@ -35,16 +35,16 @@ void find_interface() {
 }
 
 void refuse_shared_gpu(ncclComm& communicator, const Cancelled& cancelled) {
-  struct Place {
+  struct GpuLocation {
     uint64_t host;
     int bus;
   } own{};
   const char* host = std::getenv("NCCL_HOSTID");
   own.host = hash_of(host ? host : "");
   check(cudaDeviceGetAttribute(&own.bus, cudaDevAttrPciBusId, communicator.device));
-  const std::vector<Place> places = communicator.transport.gather(own, cancelled);
+  const std::vector<GpuLocation> locations = communicator.transport.gather(own, cancelled);
   for (int peer = 0; peer < communicator.size; ++peer) {
-    if (peer == communicator.rank || places[peer].host != own.host || places[peer].bus != own.bus) continue;
+    if (peer == communicator.rank || locations[peer].host != own.host || locations[peer].bus != own.bus) continue;
     fail(ncclInvalidUsage, "Duplicate GPU detected : rank %d and rank %d both on CUDA device %x000", communicator.rank,
          peer, own.bus);
   }
