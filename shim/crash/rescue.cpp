@@ -4,6 +4,7 @@
 
 #include "crash/crash_context.h"
 #include "crash/death.h"
+#include "crash/death_state.h"
 #include "crash/grace.h"
 #include "crash/watchdogs.h"
 #include "incident/incident.h"
@@ -60,7 +61,6 @@ constexpr uint64_t kExitTime = 30 * safe::kSecond;
 constexpr uint64_t kReminder = 60 * safe::kSecond;
 
 safe::LockWord g_lock{0};
-std::atomic<uint64_t> g_rescued_at{0};
 std::atomic<format::Incident*> g_first_rescue{nullptr};
 std::atomic<bool> g_told{false};
 
@@ -85,13 +85,13 @@ bool is_exiting() {
 uint64_t count_grace() {
   const uint64_t grace = options::get().grace_ns;
   if (grace != safe::kForever) {
-    const uint64_t left = grace_left(g_rescued_at);
+    const uint64_t left = grace_left(rescue_time());
     if (left == 0) end_rescued_process("the grace period is over");
     return std::min(left, safe::kSecond);  // a salvage that returns takes back the time that was held for it
   }
   if (is_exiting() && g_exit_deadline == safe::kForever) g_exit_deadline = safe::deadline_in(kExitTime);
   if (safe::time_until(g_exit_deadline) == 0) end_rescued_process("its exit has hung");
-  remind(safe::now() - g_rescued_at);
+  remind(safe::now() - rescue_time());
   return safe::kSecond;
 }
 
@@ -128,13 +128,9 @@ bool must_keep_communicator(uintptr_t return_address) {
 
 bool begin_grace() {
   const safe::TimedLock lock(g_lock, safe::kForever);
-  if (rescued()) return true;
-  g_rescued_at = safe::now();
-  if (!g_grace.start("ncclguard-grace")) g_rescued_at = 0;
-  return rescued();
+  if (enter_rescued() && !g_grace.start("ncclguard-grace")) cancel_rescue();
+  return process_is(ProcessState::kRescued);
 }
-
-bool rescued() { return g_rescued_at != 0; }
 
 void retire_watchdog(format::Incident abort) {
   abort.flags |= format::kRescued;
@@ -158,8 +154,7 @@ void wait_for_exit() { safe::sleep_until(safe::deadline_in(std::min(options::get
 
 // A crashed thread may hold any lock, so it starts no grace thread and keeps the time itself.
 void hold_crash(format::Incident crash) {
-  uint64_t never = 0;
-  g_rescued_at.compare_exchange_strong(never, safe::now());
+  enter_rescued();
   crash.flags |= format::kRescued;
   if (format::Incident* recorded = incident::record(crash)) publish::submit(*recorded, false);
   publish::say("a thread crashed during the exit that follows the fault; the exit goes on without it");

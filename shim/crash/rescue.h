@@ -18,7 +18,6 @@ bool must_keep_communicator(uintptr_t return_address);
 
 // Starts the grace period, unless it has begun. False if nothing would end it: then the abort must take its course.
 bool begin_grace();
-bool rescued();
 
 // Each records the abort and ends the calling thread.
 [[noreturn]] void retire_watchdog(format::Incident abort);

@@ -9,6 +9,7 @@
 
 #include "crash/crash_context.h"
 #include "crash/death.h"
+#include "crash/exit.h"
 #include "crash/notices.h"
 #include "crash/terminate.h"
 #include "journal/journal.h"

@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include "crash/death.h"
+#include "crash/exit.h"
 #include "crash/last_chance.h"
 #include "crash/overflow.h"
 #include "crash/signal_stack.h"
