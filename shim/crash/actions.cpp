@@ -69,11 +69,13 @@ template <size_t kIndex>
 void relay(int signal, siginfo_t* info, void* context) {
   const Target target = g_targets[kIndex];
   if ((target & kRunsOnce) != 0) finish_reset(signal, target, relay<kIndex>);
-  if (signal == SIGSEGV) return meet_segv(handler_of(target), (target & kLacksOnStack) == 0, info, context);
-  meet_signal(handler_of(target), signal, info, context);
+  if (signal == SIGSEGV) return handle_segv(handler_of(target), (target & kLacksOnStack) == 0, info, context);
+  handle_signal(handler_of(target), signal, info, context);
 }
 
-void in_place_of_default(int signal, siginfo_t* info, void* context) { meet_signal(nullptr, signal, info, context); }
+void default_action_handler(int signal, siginfo_t* info, void* context) {
+  handle_signal(nullptr, signal, info, context);
+}
 
 template <size_t... kIndex>
 constexpr std::array<Handler, kRelays> relays(std::index_sequence<kIndex...>) {
@@ -106,14 +108,15 @@ Action behind_relay(int signal, Action action) {
 }
 
 Action as_set_by_shim(int signal, const Action& action) {
-  if (action.sa_handler == SIG_IGN || action.sa_sigaction == in_place_of_default) return action;
+  if (action.sa_handler == SIG_IGN || action.sa_sigaction == default_action_handler) return action;
   if (action.sa_handler != SIG_DFL) return target_of(action.sa_sigaction) != 0 ? action : behind_relay(signal, action);
   // The first process of a container ignores a request to end unless it has a handler.
-  if (death_is_reported(signal) || !(runtime::is_crash(signal) || (runtime::asks_to_end(signal) && getpid() != 1)))
+  if (death_is_reported(signal) ||
+      !(runtime::is_crash(signal) || (runtime::is_termination_request(signal) && getpid() != 1)))
     return action;
   safe::racy([&] { g_defaults[signal] = action; });  // threads that set one signal at once may mix their masks
   Action caught{};
-  caught.sa_sigaction = in_place_of_default;
+  caught.sa_sigaction = default_action_handler;
   caught.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART;
   // Without the shim the process would be gone, and no other handler would run.
   sigfillset(&caught.sa_mask);
@@ -167,7 +170,7 @@ void stop_intercepting() {
 void intercept(int signal) {
   if (g_intercepting != 0 && may_be_intercepted(signal) && g_intercepting == getpid()) {
     translate(signal, as_set_by_shim);
-  } else if (g_intercepting == 0 && runtime::asks_to_end(signal) && !options::started_disabled()) {
+  } else if (g_intercepting == 0 && runtime::is_termination_request(signal) && !options::started_disabled()) {
     translate(signal, [](int number, const Action& action) {
       return action.sa_handler == SIG_DFL ? action : as_set_by_shim(number, action);
     });
@@ -175,7 +178,7 @@ void intercept(int signal) {
 }
 
 void hand_back(int signal) {
-  if ((g_intercepting == 0 && !runtime::asks_to_end(signal)) || !may_be_intercepted(signal)) return;
+  if ((g_intercepting == 0 && !runtime::is_termination_request(signal)) || !may_be_intercepted(signal)) return;
   const Action held = kernel_action(signal);
   const Action own = as_set_by_program(signal, held);
   if (own.sa_sigaction == held.sa_sigaction) return;
@@ -185,7 +188,7 @@ void hand_back(int signal) {
 
 Action as_set_by_program(int signal, const Action& action) {
   if (!may_be_intercepted(signal)) return action;
-  if (action.sa_sigaction == in_place_of_default) return safe::racy([&] { return g_defaults[signal]; });
+  if (action.sa_sigaction == default_action_handler) return safe::racy([&] { return g_defaults[signal]; });
   Action own = action;
   if (const Target target = target_of(action.sa_sigaction); target != 0) {
     own.sa_sigaction = handler_of(target);
@@ -196,14 +199,14 @@ Action as_set_by_program(int signal, const Action& action) {
 
 bool has_default_action(int signal) { return as_set_by_program(signal, kernel_action(signal)).sa_handler == SIG_DFL; }
 
-Holder holder_of(int signal) {
+InstalledHandler installed_handler(int signal) {
   const Action action = kernel_action(signal);
-  if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) return Holder::kNobody;
-  if (action.sa_sigaction == in_place_of_default) return Holder::kShimForDefault;
-  return target_of(action.sa_sigaction) != 0 ? Holder::kShimForHandler : Holder::kOtherHandler;
+  if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) return InstalledHandler::kNoHandler;
+  if (action.sa_sigaction == default_action_handler) return InstalledHandler::kShimForDefault;
+  return target_of(action.sa_sigaction) != 0 ? InstalledHandler::kShimForHandler : InstalledHandler::kOtherHandler;
 }
 
-void set_true_default(int signal) {
+void set_kernel_default(int signal) {
   static constexpr Action kDefault{};
   real_sigaction(signal, &kDefault, nullptr);
 }

@@ -27,10 +27,10 @@ Action as_set_by_program(int signal, const Action& action);
 bool has_default_action(int signal);
 
 // What the kernel holds for the signal.
-enum class Holder { kNobody, kShimForDefault, kShimForHandler, kOtherHandler };
-Holder holder_of(int signal);
+enum class InstalledHandler { kNoHandler, kShimForDefault, kShimForHandler, kOtherHandler };
+InstalledHandler installed_handler(int signal);
 
 // For the moment before a death. The default action needs no room on a stack.
-void set_true_default(int signal);
+void set_kernel_default(int signal);
 
 }  // namespace ncclguard::crash

@@ -33,9 +33,9 @@ struct ThrownObject {
 };
 
 // The shim's own C++ runtime is private and knows nothing of the job's exceptions, so the job's runtime is asked.
-class Runtime {
+class CxxRuntime {
  public:
-  explicit Runtime(const runtime::LoadedObject& object)
+  explicit CxxRuntime(const runtime::LoadedObject& object)
       : is_gnu_(object.symbol("_ZN9__gnu_cxx27__verbose_terminate_handlerEv") != nullptr),
         terminate_(object.symbol("_ZSt9terminatev")),
         current_type_(reinterpret_cast<const std::type_info* (*)()>(object.symbol("__cxa_current_exception_type"))),
@@ -70,7 +70,7 @@ struct AbortMessage {
 }  // namespace
 
 CrashContext::CrashContext(uintptr_t address, From from) {
-  runtime::survive([this] { boost::stacktrace::safe_dump_to(frames_, sizeof frames_); });
+  runtime::run_recoverable([this] { boost::stacktrace::safe_dump_to(frames_, sizeof frames_); });
   count_ = static_cast<size_t>(std::find(frames_, frames_ + kMostFrames, 0) - frames_);
   first_ = static_cast<size_t>(std::find(frames_, frames_ + count_, address) - frames_);
   if (first_ == count_) {
@@ -82,13 +82,13 @@ CrashContext::CrashContext(uintptr_t address, From from) {
 }
 
 format::Site CrashContext::record_stack() const {
-  runtime::survive([this] {
+  runtime::run_recoverable([this] {
     for (const uintptr_t address : frames()) {
       if (const auto object = runtime::LoadedObject::holding(address - 1)) object->record();
     }
   });
   format::Site site = 0;
-  runtime::survive([&] { site = callsite::python::site_at_crash(); });
+  runtime::run_recoverable([&] { site = callsite::python::site_at_crash(); });
   for (size_t depth = frames().size(); depth-- > 0;) {
     auto* slot = journal::claim<format::Frame>();
     if (slot == nullptr) return format::kSiteNoRoom;
@@ -101,11 +101,11 @@ format::Site CrashContext::record_stack() const {
 
 Exception CrashContext::exception() const {
   Exception exception;
-  runtime::survive([&] {
+  runtime::run_recoverable([&] {
     for (const uintptr_t address : frames()) {
       const auto object = runtime::LoadedObject::holding(address - 1);
       if (!object) continue;
-      const Runtime runtime(*object);
+      const CxxRuntime runtime(*object);
       exception.uncaught = exception.uncaught || runtime.terminates_at(address);
       if (exception.type.empty()) runtime.read(exception);
     }
@@ -115,7 +115,7 @@ Exception CrashContext::exception() const {
 
 bool CrashContext::is_in_libc_abort() const {
   bool found = true;
-  runtime::survive([&] {
+  runtime::run_recoverable([&] {
     const auto libc = find_libc();
     if (!libc || frames().size() == 1) return;
     const void* const abort = libc->symbol("abort");
@@ -126,7 +126,7 @@ bool CrashContext::is_in_libc_abort() const {
 
 format::Text record_libc_abort_message() {
   format::Text text = 0;
-  runtime::survive([&] {
+  runtime::run_recoverable([&] {
     const auto libc = find_libc();
     const auto* slot = libc ? static_cast<const AbortMessage* const*>(libc->symbol("__abort_msg")) : nullptr;
     // The C library maps the message behind a sanitizer's back, often where another thread's memory was.

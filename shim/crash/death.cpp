@@ -36,7 +36,7 @@ using format::Incident;
 
 constexpr uint64_t kReportTime = 25 * safe::kSecond;  // beside the handler's; more than all the waits within it
 constexpr uint64_t kTimeToDie = 5 * safe::kSecond;
-constexpr uint64_t kRaisePatience = 2 * safe::kSecond;
+constexpr uint64_t kRaiseTimeout = 2 * safe::kSecond;
 constexpr size_t kLongestMessage = 4096;
 
 bool is_driver_thread() {
@@ -45,7 +45,7 @@ bool is_driver_thread() {
   return safe::field_text(name) == vendor::kDriverThread;
 }
 
-bool may_hold_crash() { return may_wait_for_exit() && !thread_is(ThreadState::kExiting) && !is_driver_thread(); }
+bool may_park_thread() { return may_wait_for_exit() && !thread_is(ThreadState::kExiting) && !is_driver_thread(); }
 
 bool policy_is_exit() { return options::get().on_abort < settings::kPolicyGrace; }
 
@@ -61,13 +61,13 @@ void report_death(const Incident* incident, int signal, bool by_policy) {
   {
     const runtime::Deadline deadline(kReportTime + options::get().handler_timeout_ns);
     if (incident != nullptr) {
-      incident::wait_for_raises(kRaisePatience);
+      incident::wait_for_raises(kRaiseTimeout);
       publish::announce(*incident);
       publish::submit(*incident, true);
     }
     publish::finish_publishing();
   }
-  publish::settle_error_file();
+  publish::finalize_error_file();
   if (exits) exit_at_once(status);
   enter_dying(kTimeToDie);
   finish_report();
@@ -95,7 +95,7 @@ void report_abort(uintptr_t return_address) {
   const CrashContext context(return_address, CrashContext::From::kCall);
   const Exception exception = context.exception();
   const bool by_heartbeat = is_heartbeat_abort(context, exception);
-  if (by_heartbeat && process_is(ProcessState::kRescued) && !safe::is_main_thread()) retire_monitor();
+  if (by_heartbeat && process_is(ProcessState::kRescued) && !safe::is_main_thread()) end_heartbeat_thread();
   Incident abort = describe_abort(context, exception);
   const WatchdogAbort watchdog = classify_abort(context, exception);
   if (by_heartbeat || watchdog != WatchdogAbort::kNone || gave_up_polling(exception.type)) {
@@ -103,8 +103,8 @@ void report_abort(uintptr_t return_address) {
     note_awaited_work(abort);
   }
   if (may_rescue() && !is_driver_thread()) {
-    if (watchdog == WatchdogAbort::kHoldsNoLock && !safe::is_main_thread() && begin_grace()) retire_watchdog(abort);
-    if (may_hold_crash()) hold_crash(abort);
+    if (watchdog == WatchdogAbort::kHoldsNoLock && !safe::is_main_thread() && begin_grace()) end_watchdog_thread(abort);
+    if (may_park_thread()) park_crashed_thread(abort);
     abort.flags |= format::kNotRescued;
   }
   Incident* recorded = incident::record(abort);
@@ -122,9 +122,9 @@ void report_signal(FatalSignal signal, uintptr_t address, CrashContext::From fro
                           .message = aborts ? record_libc_abort_message() : 0,
                           .site = CrashContext(address, from).record_stack(),
                           .breach = {.address = signal.fault_address}};
-  if (may_hold_crash()) {
+  if (may_park_thread()) {
     cancel_report();
-    hold_crash(incident);
+    park_crashed_thread(incident);
   }
   report_death(incident::record(incident), signal.number, aborts);
 }
@@ -133,17 +133,17 @@ void report_signal(FatalSignal signal, uintptr_t address, CrashContext::From fro
 
 bool death_is_reported(int signal) { return reported_signal() == signal; }
 
-void meet_crash_in_report() {
-  runtime::abandon_step();
+void handle_nested_crash() {
+  runtime::abandon_recoverable_call();
   if (thread_is(ThreadState::kReporting)) die_by(signal_being_reported());
 }
 
 void meet_abort(uintptr_t return_address) {
-  meet_crash_in_report();
+  handle_nested_crash();
   if (reported_signal() != SIGABRT) safe::on_large_stack([&] { report_abort(return_address); });
 }
 
-void meet_fatal_signal(FatalSignal signal, uintptr_t address, CrashContext::From from) {
+void handle_fatal_signal(FatalSignal signal, uintptr_t address, CrashContext::From from) {
   if (reported_signal() != signal.number && runtime::armed_here())
     safe::on_large_stack([&] { report_signal(signal, address, from); });
 }
@@ -168,14 +168,14 @@ void meet_sanitizer_report(std::string_view summary, uintptr_t return_address) {
     publish::announce(*report);
     publish::submit(*report, true);
     publish::write_dossier();
-    publish::settle_error_file();
+    publish::finalize_error_file();
     enter_aborted(report);
   });
 }
 
 // The real abort() follows the report, so that the program's SIGABRT handlers run as they would have.
 void end_rescued_process(std::string_view why) {
-  publish::say(why);
+  publish::print_line(why);
   if (process_is(ProcessState::kExiting)) force_exit();
   report_death(nullptr, SIGABRT, false);
   const runtime::Deadline for_those_handlers(kTimeToDie);

@@ -19,7 +19,7 @@ struct FatalSignal {
   uintptr_t fault_address;
   bool self_inflicted;
 };
-void meet_fatal_signal(FatalSignal signal, uintptr_t address, CrashContext::From from);
+void handle_fatal_signal(FatalSignal signal, uintptr_t address, CrashContext::From from);
 
 // For the last line of a sanitizer's report.
 void meet_sanitizer_report(std::string_view summary, uintptr_t return_address);
@@ -28,7 +28,7 @@ void meet_sanitizer_report(std::string_view summary, uintptr_t return_address);
 bool death_is_reported(int signal);
 
 // If this thread crashed or ran out of time while it was reporting, ends that step or the process.
-void meet_crash_in_report();
+void handle_nested_crash();
 
 // With the status of an exit that has begun, else by SIGABRT.
 [[noreturn]] void end_rescued_process(std::string_view why);

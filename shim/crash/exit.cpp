@@ -25,10 +25,10 @@ using format::Ending;
 using format::Incident;
 
 constexpr uint64_t kTimeToTerminate = safe::kSecond / 4;  // no handler of the program's comes first
-constexpr uint64_t kHastyFlush = safe::kSecond;
+constexpr uint64_t kShortFlushTimeout = safe::kSecond;
 constexpr int kAbortStatus = 128 + SIGABRT;
 constexpr int kStatusMask = 0xff;
-constexpr uint64_t kLongestDeath = 600 * safe::kSecond;  // a SIGABRT handler may write a checkpoint
+constexpr uint64_t kMaxAbortHandlerTime = 600 * safe::kSecond;  // a SIGABRT handler may write a checkpoint
 
 int final_status(int status) {
   status &= kStatusMask;
@@ -41,13 +41,13 @@ void mark_abort_survived() {
 
 void report_termination(int signal) {
   const safe::HiddenFromSanitizers hidden;
-  record_rounds_after_notice();
+  record_rounds_after_signal();
   const EndingLock lock;
   runtime::record_ending(Ending::kSignaled, signal);
   runtime::run_termination_callbacks();
-  publish::settle_error_file();
-  publish::close_journal_within(kHastyFlush);
-  publish::flush_mirror(kHastyFlush);
+  publish::finalize_error_file();
+  publish::close_journal_within(kShortFlushTimeout);
+  publish::flush_mirror(kShortFlushTimeout);
   enter_dying(kTimeToTerminate);
 }
 
@@ -61,7 +61,7 @@ void report_exit(int status) {
   }
   if (final_status(status) == 0) mark_abort_survived();
   publish::finish_publishing();
-  publish::settle_error_file();
+  publish::finalize_error_file();
   const EndingLock lock;  // another thread may be reporting a death, which then ends the process
 }
 
@@ -69,12 +69,12 @@ void report_exit(int status) {
 
 void note_abort_was_fatal() { leave_aborted(); }
 
-void forget_old_abort() {
+void expire_survived_abort() {
   const Incident* abort = pending_abort();
-  if (abort != nullptr && safe::time_until(abort->time + kLongestDeath) == 0) mark_abort_survived();
+  if (abort != nullptr && safe::time_until(abort->time + kMaxAbortHandlerTime) == 0) mark_abort_survived();
 }
 
-bool meet_termination(int signal) {
+bool handle_termination(int signal) {
   if (thread_is(ThreadState::kReporting)) return false;
   if (runtime::armed_here()) safe::on_large_stack([&] { report_termination(signal); });
   return true;
@@ -89,7 +89,7 @@ bool begin_exit(int status) {
     if (!enter_exiting(status)) return false;
     runtime::record_ending(Ending::kExiting, status & kStatusMask);
   }
-  record_rounds_after_notice();
+  record_rounds_after_signal();
   runtime::run_exit_callbacks();
   return true;
 }
@@ -108,8 +108,8 @@ void begin_exec() {
     safe::set_bits(journal::process().flags, format::kReplaced);
     runtime::record_ending(Ending::kExited, 0);
   }
-  publish::settle_error_file();
-  publish::flush_mirror(kHastyFlush);
+  publish::finalize_error_file();
+  publish::flush_mirror(kShortFlushTimeout);
   journal::release_room_for_exec();
 }
 
@@ -119,14 +119,14 @@ void undo_exec() {
   journal::reserve_room_again();
   runtime::record_ending(Ending::kNone, 0);
   safe::clear_bits(journal::process().flags, format::kReplaced);
-  publish::flush_mirror(kHastyFlush);
+  publish::flush_mirror(kShortFlushTimeout);
 }
 
 void force_exit() {
   runtime::record_ending(Ending::kExited, final_status(exit_status()));
   runtime::run_before_death();
   publish::finish_publishing();
-  publish::settle_error_file();
+  publish::finalize_error_file();
   exit_at_once(final_status(exit_status()));
 }
 

@@ -16,11 +16,11 @@ void undo_exec();
 [[noreturn]] void force_exit();
 
 // For a signal that ends the process from outside, which is no incident. False if this thread is dying already.
-bool meet_termination(int signal);
+bool handle_termination(int signal);
 
 // An abort is no crash if the program goes on and exits with 0, or lives for long after it. The first is for an exit
 // from within its SIGABRT handler, which is not going on. Call the second now and then.
 void note_abort_was_fatal();
-void forget_old_abort();
+void expire_survived_abort();
 
 }  // namespace ncclguard::crash

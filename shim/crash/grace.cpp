@@ -11,7 +11,7 @@
 namespace ncclguard::crash {
 namespace {
 
-constexpr uint64_t kMoreThanLogs = 1 << 20;
+constexpr uint64_t kMinCheckpointBytes = 1 << 20;
 
 uint64_t g_extended_to = 0;
 std::atomic<uint64_t> g_progress_at{0};
@@ -47,7 +47,7 @@ uint64_t grace_left(uint64_t rescued_at) {
   const uint64_t left = safe::time_until(std::max(end, safe::load(g_extended_to)));
   if (left != 0 || g_unwritten <= 0) return left;
   const uint64_t written = newly_written();
-  if (written < kMoreThanLogs) return 0;
+  if (written < kMinCheckpointBytes) return 0;
   g_unwritten -= static_cast<int64_t>(written);
   note_progress();
   return options.grace_ns;

@@ -39,7 +39,7 @@ void lend_signal_stack() {
 journal::FolderTest probe_in_child(journal::FolderChoice place) {
   alignas(16) static char stacks[journal::kFolderChoices][32 << 10];
   const auto step = [](void* which) {
-    runtime::limit_child(journal::kProbePatience);
+    runtime::set_child_timeout(journal::kProbePatience);
     journal::probe(*static_cast<journal::FolderChoice*>(which));
     return 0;
   };

@@ -12,6 +12,6 @@ void note_caught_notice(int signal, const siginfo_t* info);
 void note_sender(const siginfo_t* info);
 
 // For the process's end. Its work since the notice tells whether it wound up or ran on.
-void record_rounds_after_notice();
+void record_rounds_after_signal();
 
 }  // namespace ncclguard::crash

@@ -50,7 +50,7 @@ bool holds(const stack_t& stack, uintptr_t address) {
 }
 
 // A runtime that makes its own system calls, as Go's does, finds the shim's stack and takes it for its own.
-bool is_the_programs(const stack_t& stack) {
+bool is_program_stack(const stack_t& stack) {
   return stack.ss_sp != t_signal_stack.ss_sp ||
          (runtime::armed_here() && (safe::load(journal::process().flags) & format::kMayExitUnseen) != 0);
 }
@@ -85,7 +85,7 @@ void deliver(void* pointer) {
   ucontext_t* context = moved(it.context, distance);
   move_pointers(*context, distance);
   set_mask(it.mask);
-  meet_signal(it.handler, SIGSEGV, moved(it.info, distance), context);
+  handle_signal(it.handler, SIGSEGV, moved(it.info, distance), context);
   set_mask(~Mask{0});
   move_pointers(*context, -distance);
   std::memcpy(it.low, copy, it.bytes);
@@ -93,17 +93,17 @@ void deliver(void* pointer) {
 
 }  // namespace
 
-void meet_segv(Handler handler, bool wants_signal_stack, siginfo_t* info, void* context) {
+void handle_segv(Handler handler, bool wants_signal_stack, siginfo_t* info, void* context) {
   Delivery it{handler, info, static_cast<ucontext_t*>(context)};
   const auto here = reinterpret_cast<uintptr_t>(&it);
   // A handler that chains to this one may pass on less than the kernel gave it.
-  if (info == nullptr || context == nullptr) return meet_signal(handler, SIGSEGV, info, context);
+  if (info == nullptr || context == nullptr) return handle_signal(handler, SIGSEGV, info, context);
   const stack_t stack = it.context->uc_stack;
   const uintptr_t interrupted = stack_pointer_of(*it.context);
   const bool has_switched = holds(stack, here) && holds(stack, reinterpret_cast<uintptr_t>(info)) &&
                             holds(stack, reinterpret_cast<uintptr_t>(context)) && !holds(stack, interrupted);
-  if (!has_switched || (wants_signal_stack && is_the_programs(stack)))
-    return meet_signal(handler, SIGSEGV, info, context);
+  if (!has_switched || (wants_signal_stack && is_program_stack(stack)))
+    return handle_signal(handler, SIGSEGV, info, context);
 
   const auto bottom = reinterpret_cast<uintptr_t>(stack.ss_sp);
   const uintptr_t low = std::max((here - kOwnFrames) & ~(kAlignment - 1), bottom);
@@ -113,8 +113,8 @@ void meet_segv(Handler handler, bool wants_signal_stack, siginfo_t* info, void* 
   const uintptr_t address = reinterpret_cast<uintptr_t>(info->si_addr);
   const bool is_near = std::max(address, top) - std::min(address, top) < kLargestFrame;
   if ((is_near || !wants_signal_stack) && !has_room(top, it.bytes + kOwnFrames))
-    return meet_signal(nullptr, SIGSEGV, info, context);
-  if (wants_signal_stack) return meet_signal(handler, SIGSEGV, info, context);
+    return handle_signal(nullptr, SIGSEGV, info, context);
+  if (wants_signal_stack) return handle_signal(handler, SIGSEGV, info, context);
   set_mask(~Mask{0}, &it.mask);
   safe::call_on_stack(deliver, &it, reinterpret_cast<void*>(top));
 }

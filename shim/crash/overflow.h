@@ -9,7 +9,7 @@ namespace ncclguard::crash {
 // The one that the shim gave this thread, if any.
 inline thread_local stack_t t_signal_stack{};
 
-// meet_signal for SIGSEGV. `wants_signal_stack` is the program's own SA_ONSTACK.
-void meet_segv(Handler handler, bool wants_signal_stack, siginfo_t* info, void* context);
+// handle_signal for SIGSEGV. `wants_signal_stack` is the program's own SA_ONSTACK.
+void handle_segv(Handler handler, bool wants_signal_stack, siginfo_t* info, void* context);
 
 }  // namespace ncclguard::crash

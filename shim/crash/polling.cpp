@@ -12,19 +12,19 @@ namespace ncclguard::crash {
 namespace {
 
 constexpr format::Nanos kShortestTimeOut = 3 * safe::kSecond / 2;
-constexpr format::Nanos kPromptly = 2 * safe::kSecond;
+constexpr format::Nanos kPromptAbortTime = 2 * safe::kSecond;
 constexpr format::Nanos kLongWait = safe::kSecond / 2;
 constexpr format::Nanos kLongestDumpTime = 120 * safe::kSecond;
 
 safe::LockWord g_lock{0};  // guards the next two
 Polling g_shared;          // the oldest long wait
-uint32_t g_sharer = 0;
+uint32_t g_shared_by = 0;
 
 bool is_long(const Polling& polling) { return polling.last - polling.first >= kLongWait; }
 bool is_recent(const Polling& polling) { return safe::now() <= polling.last + kLongestDumpTime; }
 
 // Work that waited for a peer ends when its communicator is aborted, so a watchdog that does so may see it finish.
-bool then_aborted_a_communicator(format::Nanos within = kPromptly) {
+bool then_aborted_a_communicator(format::Nanos within = kPromptAbortTime) {
   const auto communicators = journal::used_slots<format::Communicator>();
   return std::any_of(communicators.begin(), communicators.end(), [&](const format::Communicator& communicator) {
     const format::Nanos ended = safe::load(communicator.ended);
@@ -48,7 +48,7 @@ bool is_still_unfinished() {
 }
 
 // The standard library throws its other types over a program's own mistakes, such as a bad index.
-bool may_tell_of_a_time_out(std::string_view exception) {
+bool may_be_timeout_type(std::string_view exception) {
   return exception == "St13runtime_error" || !(exception.starts_with("St") || exception.starts_with("NSt"));
 }
 
@@ -58,29 +58,29 @@ std::optional<Polling> longest_wait() {
   if (t_polling.failed) return std::nullopt;
   if (still_waits() && is_long(t_polling) && is_recent(t_polling)) return t_polling;
   const safe::TimedLock lock(g_lock, safe::kSecond);
-  return lock && g_sharer != 0 && is_recent(g_shared) ? std::optional(g_shared) : std::nullopt;
+  return lock && g_shared_by != 0 && is_recent(g_shared) ? std::optional(g_shared) : std::nullopt;
 }
 
 }  // namespace
 
 void share_polling() {
   const bool waits = is_long(t_polling) && !t_polling.saw_it_finish;
-  if (!waits && safe::load(g_sharer) != safe::thread_id()) return;
+  if (!waits && safe::load(g_shared_by) != safe::thread_id()) return;
   const safe::KeepErrno keep_errno;
   const safe::TimedLock lock(g_lock, safe::kMillisecond);
   if (!lock) return;
-  const bool is_older = g_sharer == 0 || t_polling.first < g_shared.first || !is_recent(g_shared);
-  if (g_sharer != safe::thread_id() && !(waits && is_older)) return;
+  const bool is_older = g_shared_by == 0 || t_polling.first < g_shared.first || !is_recent(g_shared);
+  if (g_shared_by != safe::thread_id() && !(waits && is_older)) return;
   g_shared = t_polling;
-  safe::store(g_sharer, waits ? safe::thread_id() : 0);
+  safe::store(g_shared_by, waits ? safe::thread_id() : 0);
 }
 
 bool gave_up_polling(std::string_view exception) {
-  if (t_polling.failed || !still_waits() || !is_recent(t_polling) || !may_tell_of_a_time_out(exception)) return false;
+  if (t_polling.failed || !still_waits() || !is_recent(t_polling) || !may_be_timeout_type(exception)) return false;
   // A thread that works on between its queries is not waiting. An allocator makes such queries.
   const format::Nanos launched = last_launch_time();
   if (t_polling.last < std::max(t_polling.first, launched) + kShortestTimeOut) return false;
-  if (safe::now() <= t_polling.last + kPromptly || then_aborted_a_communicator()) return true;
+  if (safe::now() <= t_polling.last + kPromptAbortTime || then_aborted_a_communicator()) return true;
   // One that only watches may write logs and dumps for a long time before it aborts.
   return launched == 0 && !safe::is_main_thread() &&
          (is_still_unfinished() || then_aborted_a_communicator(kLongestDumpTime));

@@ -62,7 +62,7 @@ constexpr uint64_t kReminder = 60 * safe::kSecond;
 
 safe::LockWord g_lock{0};
 std::atomic<format::Incident*> g_first_rescue{nullptr};
-std::atomic<bool> g_told{false};
+std::atomic<bool> g_announced{false};
 
 // The grace thread's own.
 uint64_t g_exit_deadline = safe::kForever;
@@ -72,7 +72,7 @@ void remind(uint64_t held) {
   if (held / kReminder == g_reminders) return;
   g_reminders = held / kReminder;
   safe::Buffer<160> words;
-  publish::say(
+  publish::print_line(
       (words << "still holding this failed rank after " << g_reminders << " min; its GPU cannot be used").view());
 }
 
@@ -82,7 +82,7 @@ bool is_exiting() {
   return ending == Ending::kExiting || ending == Ending::kExited || runtime::python_is_finalizing();
 }
 
-uint64_t count_grace() {
+uint64_t check_grace_period() {
   const uint64_t grace = options::get().grace_ns;
   if (grace != safe::kForever) {
     const uint64_t left = grace_left(rescue_time());
@@ -95,9 +95,9 @@ uint64_t count_grace() {
   return safe::kSecond;
 }
 
-constinit safe::Worker g_grace(count_grace);
+constinit safe::Worker g_grace(check_grace_period);
 
-void say_what_follows() {
+void announce_grace_period() {
   const uint64_t grace = options::get().grace_ns;
   safe::Buffer<200> words;
   words << "ended PyTorch's watchdog in place of the process, which may run on ";
@@ -106,7 +106,7 @@ void say_what_follows() {
   } else {
     words << "for " << (grace + safe::kSecond / 2) / safe::kSecond << " s";
   }
-  publish::say((words << " to save its state (NCCLGUARD_GRACE)").view());
+  publish::print_line((words << " to save its state (NCCLGUARD_GRACE)").view());
 }
 
 }  // namespace
@@ -132,18 +132,18 @@ bool begin_grace() {
   return process_is(ProcessState::kRescued);
 }
 
-void retire_watchdog(format::Incident abort) {
+void end_watchdog_thread(format::Incident abort) {
   abort.flags |= format::kRescued;
-  const bool first = !g_told.exchange(true);
+  const bool first = !g_announced.exchange(true);
   if (format::Incident* recorded = incident::record(abort)) {
     if (first) g_first_rescue = recorded;
     publish::submit(*recorded, first);
   }
-  if (first) say_what_follows();
+  if (first) announce_grace_period();
   ncclguard_end_thread();
 }
 
-void retire_monitor() {
+void end_heartbeat_thread() {
   if (format::Incident* rescue = g_first_rescue) safe::add(rescue->repeats);
   ncclguard_end_thread();
 }
@@ -153,11 +153,11 @@ bool may_wait_for_exit() { return may_rescue() && is_exiting() && !safe::is_main
 void wait_for_exit() { safe::sleep_until(safe::deadline_in(std::min(options::get().grace_ns, kExitTime))); }
 
 // A crashed thread may hold any lock, so it starts no grace thread and keeps the time itself.
-void hold_crash(format::Incident crash) {
+void park_crashed_thread(format::Incident crash) {
   enter_rescued();
   crash.flags |= format::kRescued;
   if (format::Incident* recorded = incident::record(crash)) publish::submit(*recorded, false);
-  publish::say("a thread crashed during the exit that follows the fault; the exit goes on without it");
+  publish::print_line("a thread crashed during the exit that follows the fault; the exit goes on without it");
   wait_for_exit();
   end_rescued_process("its exit has hung");
 }

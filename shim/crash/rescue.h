@@ -20,14 +20,14 @@ bool must_keep_communicator(uintptr_t return_address);
 bool begin_grace();
 
 // Each records the abort and ends the calling thread.
-[[noreturn]] void retire_watchdog(format::Incident abort);
-[[noreturn]] void retire_monitor();
+[[noreturn]] void end_watchdog_thread(format::Incident abort);
+[[noreturn]] void end_heartbeat_thread();
 
 // nccl2's threads handle a sticky error even while the program exits, and then use Python or objects that are gone. The
 // program has chosen its status by then, so such a thread waits for the exit, for a limited time.
 bool may_wait_for_exit();
 void wait_for_exit();
 // For such a thread that has crashed. Records that, waits, and ends the process if the exit does not come.
-[[noreturn]] void hold_crash(format::Incident crash);
+[[noreturn]] void park_crashed_thread(format::Incident crash);
 
 }  // namespace ncclguard::crash

@@ -9,14 +9,14 @@
 namespace ncclguard::crash {
 
 // Runs the program's handler, or the default action for a null one, and records the death that follows.
-void meet_signal(Handler handler, int signal, siginfo_t* info, void* context);
+void handle_signal(Handler handler, int signal, siginfo_t* info, void* context);
 
 // False where the signal would end the process.
 inline bool program_catches(int signal) { return !has_default_action(signal); }
 
 // For a thread that blocks all signals to call now and then. The default action would end a process whose main thread
 // waits in the kernel, as for a dead file server, where the shim's function in its place cannot run.
-void take_stuck_termination();
+void handle_stuck_termination();
 
 // Spans a raise() or a kill() by which the process signals itself. That is how other crash handlers end a process,
 // having put the default action back, and how Python ends after Ctrl-C.

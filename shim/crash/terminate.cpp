@@ -12,7 +12,7 @@ namespace ncclguard::crash {
 
 void die_by(int signal) {
   constexpr int kSignalStatusBase = 128;
-  set_true_default(signal);
+  set_kernel_default(signal);
   sigset_t only;
   sigemptyset(&only);
   sigaddset(&only, signal);

@@ -14,7 +14,7 @@
 namespace ncclguard::crash {
 namespace {
 
-enum class Role {
+enum class FrameRole {
   kOther,
   kCppRuntime,
   kLoop,      // a watchdog's thread. It has released its locks when it aborts or calls a kAborts function.
@@ -27,7 +27,7 @@ enum class Role {
 struct Function {
   std::string_view scope;
   std::string_view name;
-  Role role;
+  FrameRole role;
 };
 
 constexpr std::string_view kNccl2 = "_ZN4c10d5nccl2";               // PyTorch 2.14 to 2.16
@@ -35,53 +35,53 @@ constexpr std::string_view kTorchcomms = "_ZN5torch5comms";         // torchcomm
 constexpr std::string_view kLegacy = "_ZN4c10d16ProcessGroupNCCL";  // PyTorch 2.3 to 2.15
 
 constexpr Function kFunctions[] = {
-    {kNccl2, "15timeoutWatchdogE", Role::kLoop},
-    {kNccl2, "21handleWatchdogFailureE", Role::kAborts},
-    {kNccl2, "12abortProcessE", Role::kAborts},
-    {kNccl2, "30checkAndAbortIfTimedOutOrErrorE", Role::kChecks},
-    {kTorchcomms, "15timeoutWatchdogE", Role::kLoop},
-    {kTorchcomms, "13abortNcclCommE", Role::kAborts},
-    {kTorchcomms, "30checkAndAbortIfTimedOutOrErrorE", Role::kChecks},
-    {kTorchcomms, "8finalizeE", Role::kChecks},
-    {kLegacy, "8Watchdog3runE", Role::kRethrows},
-    {kLegacy, "16ncclCommWatchdogE", Role::kRethrows},
+    {kNccl2, "15timeoutWatchdogE", FrameRole::kLoop},
+    {kNccl2, "21handleWatchdogFailureE", FrameRole::kAborts},
+    {kNccl2, "12abortProcessE", FrameRole::kAborts},
+    {kNccl2, "30checkAndAbortIfTimedOutOrErrorE", FrameRole::kChecks},
+    {kTorchcomms, "15timeoutWatchdogE", FrameRole::kLoop},
+    {kTorchcomms, "13abortNcclCommE", FrameRole::kAborts},
+    {kTorchcomms, "30checkAndAbortIfTimedOutOrErrorE", FrameRole::kChecks},
+    {kTorchcomms, "8finalizeE", FrameRole::kChecks},
+    {kLegacy, "8Watchdog3runE", FrameRole::kRethrows},
+    {kLegacy, "16ncclCommWatchdogE", FrameRole::kRethrows},
 };
 
 // A backend calls NCCL through one wrapper, and its watchdog does so from two functions further down.
 constexpr size_t kFramesToCheck = 2;
 constexpr size_t kFramesToLoop = 4;
 
-Role role_named(std::string_view symbol) {
+FrameRole role_named(std::string_view symbol) {
   for (const Function& function : kFunctions) {
     if (symbol.starts_with(function.scope) && sites::contains(symbol, function.name)) return function.role;
   }
-  return Role::kOther;
+  return FrameRole::kOther;
 }
 
-Role role_at(uintptr_t return_address) {
-  Role role = Role::kOther;
-  runtime::survive([&] {
+FrameRole role_at(uintptr_t return_address) {
+  FrameRole role = FrameRole::kOther;
+  runtime::run_recoverable([&] {
     const auto object = runtime::LoadedObject::holding(return_address - 1);
     if (!object) return;
     if (object->file_name().starts_with("libstdc++") || object->file_name().starts_with("libgcc_s")) {
-      role = Role::kCppRuntime;
+      role = FrameRole::kCppRuntime;
       return;
     }
-    const auto is_listed = [](std::string_view symbol) { return role_named(symbol) != Role::kOther; };
+    const auto is_listed = [](std::string_view symbol) { return role_named(symbol) != FrameRole::kOther; };
     role = role_named(object->exported_function(return_address - 1, is_listed));
   });
   return role;
 }
 
 // The role of the innermost frame that has another one than `skipped`.
-Role role_beyond(const CrashContext& context, Role skipped) {
+FrameRole role_beyond(const CrashContext& context, FrameRole skipped) {
   for (const uintptr_t address : context.frames()) {
-    if (const Role role = role_at(address); role != skipped) return role;
+    if (const FrameRole role = role_at(address); role != skipped) return role;
   }
-  return Role::kOther;
+  return FrameRole::kOther;
 }
 
-bool has_role_within(const CrashContext& context, size_t frames, Role role) {
+bool has_role_within(const CrashContext& context, size_t frames, FrameRole role) {
   const auto innermost = context.frames().first(std::min(frames, context.frames().size()));
   return std::any_of(innermost.begin(), innermost.end(), [&](uintptr_t address) { return role_at(address) == role; });
 }
@@ -94,7 +94,7 @@ bool mentions(std::string_view text, std::string_view lower_case) {
 }
 
 // A program that links PyTorch statically exports none of its functions, so only the words are left to go by.
-WatchdogAbort classify_by_words(std::string_view text) {
+WatchdogAbort classify_by_message(std::string_view text) {
   if (!mentions(text, "watchdog thread terminated with exception")) return WatchdogAbort::kNone;
   const bool over_cuda = mentions(text, "cuda error") || mentions(text, "cuda driver error");
   return over_cuda ? WatchdogAbort::kHoldsNoLock : WatchdogAbort::kMayHoldLocks;
@@ -103,7 +103,7 @@ WatchdogAbort classify_by_words(std::string_view text) {
 // Before PyTorch named its threads, the monitor is known by a stack that holds nothing but its own LOG(FATAL).
 bool is_fatal_log_of_a_process_group(const CrashContext& context) {
   bool matches = false;
-  runtime::survive([&] {
+  runtime::run_recoverable([&] {
     bool in_process_group = false;
     for (const uintptr_t& address : context.frames()) {
       const auto object = runtime::LoadedObject::holding(address - 1);
@@ -124,15 +124,16 @@ bool is_fatal_log_of_a_process_group(const CrashContext& context) {
 
 WatchdogAbort classify_abort(const CrashContext& context, const Exception& exception) {
   if (!exception.uncaught) {
-    if (role_beyond(context, Role::kAborts) == Role::kLoop) return WatchdogAbort::kHoldsNoLock;
-    const Role caller = role_at(context.frames()[0]);
-    return caller == Role::kAborts || caller == Role::kChecks ? WatchdogAbort::kMayHoldLocks : WatchdogAbort::kNone;
+    if (role_beyond(context, FrameRole::kAborts) == FrameRole::kLoop) return WatchdogAbort::kHoldsNoLock;
+    const FrameRole caller = role_at(context.frames()[0]);
+    return caller == FrameRole::kAborts || caller == FrameRole::kChecks ? WatchdogAbort::kMayHoldLocks
+                                                                        : WatchdogAbort::kNone;
   }
-  const Role thrower = role_beyond(context, Role::kCppRuntime);
+  const FrameRole thrower = role_beyond(context, FrameRole::kCppRuntime);
   const bool from_backend = exception.type == "N3c1016DistBackendErrorE";
-  if (thrower == Role::kRethrows && from_backend) return WatchdogAbort::kHoldsNoLock;
-  if (thrower == Role::kRethrows || thrower == Role::kLoop) return WatchdogAbort::kMayHoldLocks;
-  return from_backend ? classify_by_words(exception.text) : WatchdogAbort::kNone;
+  if (thrower == FrameRole::kRethrows && from_backend) return WatchdogAbort::kHoldsNoLock;
+  if (thrower == FrameRole::kRethrows || thrower == FrameRole::kLoop) return WatchdogAbort::kMayHoldLocks;
+  return from_backend ? classify_by_message(exception.text) : WatchdogAbort::kNone;
 }
 
 bool is_heartbeat_abort(const CrashContext& context, const Exception& exception) {
@@ -144,9 +145,11 @@ bool is_heartbeat_abort(const CrashContext& context, const Exception& exception)
 }
 
 bool is_check_before_abort(const CrashContext& context) {
-  return has_role_within(context, kFramesToCheck, Role::kChecks);
+  return has_role_within(context, kFramesToCheck, FrameRole::kChecks);
 }
 
-bool is_on_watchdog_thread(const CrashContext& context) { return has_role_within(context, kFramesToLoop, Role::kLoop); }
+bool is_on_watchdog_thread(const CrashContext& context) {
+  return has_role_within(context, kFramesToLoop, FrameRole::kLoop);
+}
 
 }  // namespace ncclguard::crash

@@ -25,7 +25,7 @@ constexpr int kLongestChain = 16;
 enum class Origin { kOwn, kUnclear, kElsewhere };
 
 // A connection or a time-out that PyTorch did not report may concern a peer, or only a data server.
-Origin origin_of_words(format::Text type, format::Text message, bool from_peer_call) {
+Origin origin_of_message(format::Text type, format::Text message, bool from_peer_call) {
   const auto says = [&](const auto& phrases) {
     return vendor::mentions(text(type), phrases) || vendor::mentions(text(message), phrases);
   };
@@ -45,10 +45,10 @@ const Exception* record_of(const Incident& incident) {
 
 // The program may have answered the loss of a peer with an exception of its own.
 Origin origin_of_exception(const Incident& incident) {
-  Origin origin = origin_of_words(incident.call, incident.message, false);
+  Origin origin = origin_of_message(incident.call, incident.message, false);
   const Exception* link = record_of(incident);
   for (int count = 0; link != nullptr && count < kLongestChain; ++count, link = journal::find<Exception>(link->cause)) {
-    origin = std::max(origin, origin_of_words(link->type, link->message, (link->flags & format::kFromPeerCall) != 0));
+    origin = std::max(origin, origin_of_message(link->type, link->message, (link->flags & format::kFromPeerCall) != 0));
   }
   return origin;
 }
@@ -82,7 +82,7 @@ Origin origin_of_fault(const Incident& incident) {
 
 Origin origin_of(const Incident& incident) {
   const format::Nanos asked = stop_request_time();
-  if (asked != 0 && asked <= incident.time && incident.time - asked < runtime::kLongestShutdown)
+  if (asked != 0 && asked <= incident.time && incident.time - asked < runtime::kMaxShutdownTime)
     return Origin::kElsewhere;
   switch (incident.kind) {
     case IncidentKind::kFault:
@@ -93,7 +93,7 @@ Origin origin_of(const Incident& incident) {
       return origin_of_exception(incident);
     case IncidentKind::kAbort:
       if ((incident.flags & format::kByWatchdog) != 0) return Origin::kElsewhere;
-      return origin_of_words(incident.call, incident.message, false);
+      return origin_of_message(incident.call, incident.message, false);
     default:
       return Origin::kOwn;
   }
@@ -115,8 +115,8 @@ Cause search() {
     const Exception* exception = record_of(*it);
     const format::Nanos began = exception != nullptr ? exception->time : it->time;
     const bool was_waiting = stalled < began && !(is_fault && it->code == vendor::kAssertFailed);
-    found = {.incident = it, .began = began, .may_be_a_peers = origin == Origin::kUnclear || was_waiting};
-    if (!found.may_be_a_peers || is_fault) break;
+    found = {.incident = it, .began = began, .may_be_peer_failure = origin == Origin::kUnclear || was_waiting};
+    if (!found.may_be_peer_failure || is_fault) break;
   }
   return found;
 }

@@ -8,7 +8,7 @@ namespace ncclguard::incident {
 struct Cause {
   const format::Incident* incident = nullptr;
   format::Nanos began = 0;
-  bool may_be_a_peers = false;  // the failure of another rank can look the same
+  bool may_be_peer_failure = false;  // the failure of another rank can look the same
 };
 
 // Has no incident if the process has worked past them all, or if its trouble began with the loss of a peer, a wait for

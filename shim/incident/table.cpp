@@ -14,9 +14,9 @@ using format::Incident;
 using format::IncidentKind;
 
 // Slots that are left for the kinds above: a fault on each GPU of a node, each group's watchdog, and a death.
-constexpr size_t kKeptFromLesser = 96;
-constexpr size_t kKeptFromRescued = 48;
-constexpr size_t kKeptFromFaults = 8;
+constexpr size_t kSlotsClosedToMinor = 96;
+constexpr size_t kSlotsClosedToRescued = 48;
+constexpr size_t kSlotsClosedToFaults = 8;
 
 safe::LockWord g_lock{0};
 std::atomic<uint64_t> g_newest{0};
@@ -26,7 +26,7 @@ std::atomic<bool> g_said_full{false};
 
 constexpr uint32_t bit(IncidentKind kind) { return 1U << static_cast<uint32_t>(kind); }
 
-bool lasts(const Incident& incident) {
+bool is_unrecovered(const Incident& incident) {
   return incident.kind == IncidentKind::kBreach || (safe::load(incident.flags) & format::kRecovered) == 0;
 }
 
@@ -38,7 +38,7 @@ bool same_breach(const format::Breach& one, const format::Breach& other) {
 }
 
 bool repeats(const Incident& old, const Incident& fresh) {
-  if (safe::load(old.seq) == 0 || old.kind != fresh.kind || !lasts(old)) return false;
+  if (safe::load(old.seq) == 0 || old.kind != fresh.kind || !is_unrecovered(old)) return false;
   switch (fresh.kind) {
     case IncidentKind::kFault:  // a context has one sticky error, whoever meets it
       return old.context == fresh.context || fresh.context == 0;
@@ -57,20 +57,20 @@ bool repeats(const Incident& old, const Incident& fresh) {
   }
 }
 
-size_t slots_kept_from(const Incident& incident) {
-  if (is_death(incident.kind)) return (incident.flags & format::kRescued) != 0 ? kKeptFromRescued : 0;
-  const bool is_lesser = incident.kind == IncidentKind::kNcclError || incident.kind == IncidentKind::kBreach ||
-                         incident.kind == IncidentKind::kStall;
-  return is_lesser ? kKeptFromLesser : kKeptFromFaults;
+size_t slots_closed_to(const Incident& incident) {
+  if (is_death(incident.kind)) return (incident.flags & format::kRescued) != 0 ? kSlotsClosedToRescued : 0;
+  const bool is_minor = incident.kind == IncidentKind::kNcclError || incident.kind == IncidentKind::kBreach ||
+                        incident.kind == IncidentKind::kStall;
+  return is_minor ? kSlotsClosedToMinor : kSlotsClosedToFaults;
 }
 
 // In a long job, the oldest incident that was worked past gives way.
-Incident* find_room(const Incident& incident) {
+Incident* find_slot(const Incident& incident) {
   const std::span<Incident> used = journal::used_slots<Incident>();
-  if (used.size() + slots_kept_from(incident) < journal::slots<Incident>().size()) return journal::claim<Incident>();
+  if (used.size() + slots_closed_to(incident) < journal::slots<Incident>().size()) return journal::claim<Incident>();
   Incident* oldest = nullptr;
   for (Incident& old : used) {
-    if (!lasts(old) && (oldest == nullptr || old.seq < oldest->seq)) oldest = &old;
+    if (!is_unrecovered(old) && (oldest == nullptr || old.seq < oldest->seq)) oldest = &old;
   }
   return oldest;
 }
@@ -86,7 +86,7 @@ Incident* record(const Incident& incident) {
     safe::add(old.repeats);
     return nullptr;
   }
-  Incident* slot = find_room(incident);
+  Incident* slot = find_slot(incident);
   if (slot == nullptr) {
     journal::note_overflow(Incident::kSection);
     if (!g_said_full.exchange(true))
@@ -120,7 +120,7 @@ uint64_t newest_incident_seq() { return g_newest; }
 bool has_lasting_incident() {
   const std::span<Incident> used = journal::used_slots<Incident>();
   return std::any_of(used.begin(), used.end(),
-                     [](const Incident& one) { return safe::load(one.seq) != 0 && lasts(one); });
+                     [](const Incident& one) { return safe::load(one.seq) != 0 && is_unrecovered(one); });
 }
 
 void mark_recovered(IncidentKind kind) {

@@ -10,7 +10,7 @@ namespace ncclguard::publish {
 namespace {
 
 constexpr std::string_view kPrefix = format::state::kLinePrefix;
-constexpr uint64_t kPatience = 3 * safe::kSecond;
+constexpr uint64_t kLockTimeout = 3 * safe::kSecond;
 constexpr uint64_t kWindow = 60 * safe::kSecond;
 constexpr int kMostPerWindow = 20;
 
@@ -27,7 +27,7 @@ bool within_quota() {
     g_window_end = safe::deadline_in(kWindow);
     g_in_window = 0;
   }
-  if (g_in_window == kMostPerWindow) say("further incidents this minute go to the dossier alone");
+  if (g_in_window == kMostPerWindow) print_line("further incidents this minute go to the dossier alone");
   g_in_window = std::min(g_in_window, kMostPerWindow + 1) + 1;
   return g_in_window <= kMostPerWindow;
 }
@@ -41,7 +41,7 @@ void print_state() {
 }  // namespace
 
 void announce(const format::Incident& incident) {
-  const safe::TimedLock lock(g_lock, kPatience);
+  const safe::TimedLock lock(g_lock, kLockTimeout);
   const bool final = incident::is_death(incident.kind) || incident.kind == format::IncidentKind::kFault;
   if (!lock || (!final && !within_quota())) return;
   safe::Writer lines(g_lines);
@@ -53,13 +53,13 @@ void announce(const format::Incident& incident) {
 }
 
 void announce_late_evidence() {
-  const safe::TimedLock lock(g_lock, kPatience);
+  const safe::TimedLock lock(g_lock, kLockTimeout);
   if (lock && g_printed_digest != 0 && g_printed_digest != evidence_digest() && within_quota()) print_state();
 }
 
-void say(std::string_view words) {
+void print_line(std::string_view words) {
   safe::Buffer<640> line;
-  write_who(line << kPrefix);
+  write_process_name(line << kPrefix);
   options::print((line << ": " << words << '\n').view());
 }
 

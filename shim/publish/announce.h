@@ -14,6 +14,6 @@ void announce(const format::Incident& incident);
 void announce_late_evidence();
 
 // One line that names this process.
-void say(std::string_view words);
+void print_line(std::string_view words);
 
 }  // namespace ncclguard::publish

@@ -26,7 +26,7 @@ using format::Ending;
 
 constexpr std::string_view kVariable = "TORCHELASTIC_ERROR_FILE";
 constexpr std::string_view kOpening = R"({"ncclguard_pid": )";  // tells the shim's files from the program's
-constexpr uint64_t kDiskPatience = 2 * safe::kSecond;
+constexpr uint64_t kDiskTimeout = 2 * safe::kSecond;
 constexpr uint64_t kHeadStart = safe::kSecond;  // for the program's own file, and for an assert's text to arrive
 constexpr uint64_t kMonitorInterval = 100 * safe::kMillisecond;  // torchrun's default
 constexpr size_t kLongestText = 8 << 10;
@@ -40,9 +40,9 @@ const char* const g_path = g_entry + kVariable.size() + 1;
 char g_text[kLongestText];
 char g_quoted[kLongestQuoted + 8];
 char g_json[2 * kMostGrowth * sizeof g_quoted + 256];
-const format::Incident* g_told = nullptr;
-uint64_t g_told_seq = 0;
-bool g_gave_up = false;
+const format::Incident* g_written_cause = nullptr;
+uint64_t g_written_seq = 0;
+bool g_disk_timed_out = false;
 
 // torchrun reads the file in the encoding of its locale, so only ASCII is safe. `text` is valid UTF-8.
 void write_as_ascii(safe::Writer& out, std::string_view text) {
@@ -65,7 +65,7 @@ void write_as_ascii(safe::Writer& out, std::string_view text) {
 // Timestamps are whole seconds and a tie may go to any rank, so a cause is dated a second early. One that may be a
 // peer's gets the time at which torchrun would notice this rank's end.
 uint64_t timestamp_of(const incident::Cause& cause) {
-  if (cause.may_be_a_peers) return (safe::wall_time() + kMonitorInterval) / safe::kSecond;
+  if (cause.may_be_peer_failure) return (safe::wall_time() + kMonitorInterval) / safe::kSecond;
   return (safe::wall_time() - (safe::now() - cause.began)) / safe::kSecond - 1;
 }
 
@@ -73,7 +73,7 @@ std::string_view compose(const incident::Cause& cause) {
   constexpr std::string_view kPrefix = format::state::kLinePrefix;
   safe::Writer text(g_text);
   describe(text, kPrefix, *cause.incident);
-  if (cause.may_be_a_peers) text << kPrefix << "  this may only follow from the failure of another rank\n";
+  if (cause.may_be_peer_failure) text << kPrefix << "  this may only follow from the failure of another rank\n";
   write_next_step(text, kPrefix);
   text.cut_to(text.view().rfind('\n'));
 
@@ -86,7 +86,7 @@ std::string_view compose(const incident::Cause& cause) {
 }
 
 // The pid in a file that the shim wrote, or 0 for anything else, or nothing if the path is free.
-std::optional<int64_t> author() {
+std::optional<int64_t> author_pid() {
   struct stat status {};
   if (fstatat(AT_FDCWD, g_path, &status, AT_SYMLINK_NOFOLLOW) != 0) return std::nullopt;
   if (!S_ISREG(status.st_mode)) return 0;
@@ -129,7 +129,7 @@ void create_from_draft(std::string_view json) {
 
 // A wrapper script may run several programs. The last that fails has the say, and each takes back only its own file.
 void change_file(std::string_view json) {
-  if (const std::optional<int64_t> pid = author()) {
+  if (const std::optional<int64_t> pid = author_pid()) {
     if (*pid == 0 || (json.empty() && *pid != journal::process().pid)) return;
     unlinkat(AT_FDCWD, g_path, 0);
   }
@@ -137,42 +137,44 @@ void change_file(std::string_view json) {
 }
 
 // An empty `json` removes the file. A child does the work, since it can be killed while it waits for a file server.
-void put(std::string_view json) {
+void write_or_remove(std::string_view json) {
   alignas(16) static char stack[64 << 10];
   const auto step = [](void* contents) {
-    runtime::limit_child(kDiskPatience);
+    runtime::set_child_timeout(kDiskTimeout);
     change_file(*static_cast<std::string_view*>(contents));
     return 0;
   };
-  g_gave_up = runtime::run_in_child(step, &json, stack) > 0;
+  g_disk_timed_out = runtime::run_in_child(step, &json, stack) > 0;
 }
 
-void tell(const incident::Cause& cause) {
+void write_cause(const incident::Cause& cause) {
   const options::Entry entry = options::copy_entry(kVariable, g_entry);
-  if (entry.text.size() <= kVariable.size() + 1 || !runtime::is_addressee_of(entry)) return;
-  g_told = cause.incident;
-  g_told_seq = safe::load(cause.incident->seq);
-  put(compose(cause));
+  if (entry.text.size() <= kVariable.size() + 1 || !runtime::is_meant_for_this_rank(entry)) return;
+  g_written_cause = cause.incident;
+  g_written_seq = safe::load(cause.incident->seq);
+  write_or_remove(compose(cause));
 }
 
-bool told_cause_lasts() {
-  return safe::load(g_told->seq) == g_told_seq && (safe::load(g_told->flags) & format::kRecovered) == 0;
+bool written_cause_holds() {
+  return safe::load(g_written_cause->seq) == g_written_seq &&
+         (safe::load(g_written_cause->flags) & format::kRecovered) == 0;
 }
 
 void update(bool (*is_due)(const incident::Cause&)) {
   if (incident::newest_incident_seq() == 0) return;
   const safe::KeepErrno keep_errno;
-  const safe::TimedLock lock(g_lock, kDiskPatience);
-  if (!lock || g_gave_up) return;
+  const safe::TimedLock lock(g_lock, kDiskTimeout);
+  if (!lock || g_disk_timed_out) return;
   const format::Process& self = journal::process();
   const bool ends_well = safe::load(self.ending) == Ending::kExited && safe::load(self.status) == 0;
-  if (g_told != nullptr) {
-    if (!ends_well && told_cause_lasts()) return;
-    g_told = nullptr;
-    put({});
+  if (g_written_cause != nullptr) {
+    if (!ends_well && written_cause_holds()) return;
+    g_written_cause = nullptr;
+    write_or_remove({});
   }
-  if (ends_well || g_gave_up) return;
-  if (const incident::Cause cause = incident::find_cause(); cause.incident != nullptr && is_due(cause)) tell(cause);
+  if (ends_well || g_disk_timed_out) return;
+  if (const incident::Cause cause = incident::find_cause(); cause.incident != nullptr && is_due(cause))
+    write_cause(cause);
 }
 
 // torchrun stops a rank only once another has failed, which settles a doubt in favour of that other.
@@ -180,19 +182,19 @@ bool is_due_at_end(const incident::Cause& cause) {
   const format::Process& self = journal::process();
   const bool is_terminated =
       safe::load(self.ending) == Ending::kSignaled && !runtime::is_crash(safe::load(self.status));
-  return !cause.may_be_a_peers || (!is_terminated && incident::stop_request_time() < cause.began);
+  return !cause.may_be_peer_failure || (!is_terminated && incident::stop_request_time() < cause.began);
 }
 
 // A program often works past an error of NCCL's.
 bool is_due_early(const incident::Cause& cause) {
-  if (cause.may_be_a_peers || safe::time_until(cause.incident->time + kHeadStart) != 0) return false;
+  if (cause.may_be_peer_failure || safe::time_until(cause.incident->time + kHeadStart) != 0) return false;
   return cause.incident->kind != format::IncidentKind::kNcclError || incident::stop_request_time() > cause.began;
 }
 
 }  // namespace
 
-void settle_error_file() { update(is_due_at_end); }
+void finalize_error_file() { update(is_due_at_end); }
 
-void tend_error_file() { update(is_due_early); }
+void update_error_file() { update(is_due_early); }
 
 }  // namespace ncclguard::publish

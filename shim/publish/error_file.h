@@ -7,10 +7,10 @@
 namespace ncclguard::publish {
 
 // For a process that is about to end or exec, once its ending is recorded. After a clean end it takes its file back.
-void settle_error_file();
+void finalize_error_file();
 
 // For a process that lives on; call it now and then. A rank that has failed may get SIGKILL before it can end, and one
 // that recovers takes its file back.
-void tend_error_file();
+void update_error_file();
 
 }  // namespace ncclguard::publish

@@ -24,7 +24,7 @@ namespace {
 constexpr std::string_view kEventVariable = "NCCLGUARD_EVENT=";
 constexpr int kDescriptorsToTry = 65536;
 
-struct Running {
+struct RunningHandler {
   std::atomic<pid_t> pid{0};
   std::atomic<uint64_t> start_ticks{0};  // tells it from a later process with the same pid
   uint64_t deadline = 0;
@@ -35,7 +35,7 @@ struct Spawn {
   int error = 0;
 };
 
-Running g_running[incident::kEventNames.size()];
+RunningHandler g_running[incident::kEventNames.size()];
 std::atomic<incident::Events> g_waiting{0};
 char** g_environment = nullptr;  // its first entry is left for the event
 char g_program[settings::kLongestText * 2];
@@ -72,7 +72,7 @@ void tidy_descriptors() {
 }
 
 // Runs in a go-between that shares the job's memory and ends at once, which leaves the handler an orphan.
-int go_between(void* result) {
+int spawn_from_child(void* result) {
   tidy_descriptors();
   sigset_t none;
   sigset_t all;
@@ -93,7 +93,7 @@ Spawn spawn_handler(const char* event) {
   safe::Buffer<64> variable;
   g_environment[0] = const_cast<char*>((variable << kEventVariable << event).c_str());
   Spawn spawn;
-  if (runtime::run_in_child(go_between, &spawn, g_stack) < 0) spawn.error = errno;
+  if (runtime::run_in_child(spawn_from_child, &spawn, g_stack) < 0) spawn.error = errno;
   return spawn;
 }
 
@@ -102,7 +102,7 @@ safe::ProcessStat stat_of(pid_t pid) {
   return safe::process_stat((number << pid).c_str());
 }
 
-void start(Running& running, const char* event) {
+void start(RunningHandler& running, const char* event) {
   const Spawn spawn = spawn_handler(event);
   if (spawn.error == 0) {
     running.start_ticks = stat_of(spawn.pid).start_ticks;
@@ -116,7 +116,7 @@ void start(Running& running, const char* event) {
   options::warn((message << "cannot start the handler " << g_program << ": " << safe::Error{spawn.error}).view());
 }
 
-void check_on(Running& running, bool out_of_time) {
+void check_handler(RunningHandler& running, bool out_of_time) {
   const pid_t pid = running.pid;
   if (pid == 0) return;
   const safe::ProcessStat stat = stat_of(pid);
@@ -138,12 +138,12 @@ void prepare_handler() {
   copy_environment();
 }
 
-void tend_handlers(incident::Events fresh) {
+void update_handlers(incident::Events fresh) {
   if (g_environment == nullptr) return;
   g_waiting |= fresh;
   for (size_t event = 0; event < incident::kEventNames.size(); ++event) {
-    Running& running = g_running[event];
-    check_on(running, safe::time_until(running.deadline) == 0);
+    RunningHandler& running = g_running[event];
+    check_handler(running, safe::time_until(running.deadline) == 0);
     if (running.pid != 0 || (g_waiting & (1U << event)) == 0) continue;
     start(running, incident::kEventNames[event]);
     g_waiting &= ~(1U << event);
@@ -151,13 +151,13 @@ void tend_handlers(incident::Events fresh) {
 }
 
 bool handlers_busy() {
-  return g_waiting != 0 ||
-         std::any_of(std::begin(g_running), std::end(g_running), [](const Running& one) { return one.pid != 0; });
+  return g_waiting != 0 || std::any_of(std::begin(g_running), std::end(g_running),
+                                       [](const RunningHandler& one) { return one.pid != 0; });
 }
 
 void kill_handlers() {
   g_waiting = 0;
-  for (Running& running : g_running) check_on(running, true);
+  for (RunningHandler& running : g_running) check_handler(running, true);
 }
 
 }  // namespace ncclguard::publish

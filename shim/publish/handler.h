@@ -12,7 +12,7 @@ void prepare_handler();
 
 // Kills handlers that are out of time, and starts one for each event. An event whose handler still runs waits for it.
 // For one thread at a time.
-void tend_handlers(incident::Events fresh);
+void update_handlers(incident::Events fresh);
 
 bool handlers_busy();
 void kill_handlers();

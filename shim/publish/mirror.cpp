@@ -26,7 +26,7 @@ uint64_t g_written_waits = 0;
 
 // Since when the main thread has stood at one line, if that is much longer than a step takes; else 0. A rank that the
 // others wait for has no wait of its own to show.
-format::Nanos long_standstill(uint64_t now) {
+format::Nanos main_thread_stuck_since(uint64_t now) {
   const format::Pace& pace = journal::slots<format::Pace>()[0];
   const auto* stack = journal::find<format::ThreadStack>(safe::load(journal::section<format::ThreadStack>().claimed));
   const format::Nanos ended = safe::load(pace.ended);
@@ -35,9 +35,9 @@ format::Nanos long_standstill(uint64_t now) {
 }
 
 // Stands for the waits that have grown long; 0 for none.
-uint64_t long_waits() {
+uint64_t long_waits_digest() {
   const uint64_t now = safe::now();
-  uint64_t digest = long_standstill(now);
+  uint64_t digest = main_thread_stuck_since(now);
   const auto count = [&](format::Nanos since) { digest += since != 0 && since + kLongWait < now ? since : 0; };
   for (const format::Stream& stream : journal::used_slots<format::Stream>()) {
     if (safe::load(stream.tagged) > incident::finished_through(stream)) count(safe::load(stream.moved));
@@ -62,9 +62,9 @@ void write(const journal::Folder& mirror, bool evidence) {
   runtime::prune_mirror(full);
 }
 
-uint64_t keep_mirror() {
+uint64_t update_mirror() {
   const journal::Folder& mirror = *journal::mirror_folder();
-  const uint64_t waits = long_waits();
+  const uint64_t waits = long_waits_digest();
   const bool evidence = g_evidence_wanted.exchange(false);
   const bool wanted = g_state_wanted.exchange(false) || evidence;
   if (wanted || (waits != 0 && waits != g_written_waits) || safe::time_until(g_next_write) == 0) {
@@ -75,7 +75,7 @@ uint64_t keep_mirror() {
   return safe::kSecond;
 }
 
-constinit safe::Worker g_mirror(keep_mirror);
+constinit safe::Worker g_mirror(update_mirror);
 
 }  // namespace
 

@@ -45,7 +45,7 @@ Callback current_callback() {
 bool can_run(ProgramCallback function) {
   if (function == nullptr || !runtime::python_is_finalizing()) return function != nullptr;
   bool compiled = false;
-  runtime::survive(
+  runtime::run_recoverable(
       [&] { compiled = runtime::LoadedObject::holding(reinterpret_cast<uintptr_t>(function)).has_value(); });
   return compiled;
 }
@@ -60,7 +60,7 @@ uint64_t run_callback() {
   return safe::kForever;
 }
 
-constinit safe::Worker g_caller(run_callback);
+constinit safe::Worker g_callback_thread(run_callback);
 
 }  // namespace
 
@@ -90,22 +90,22 @@ bool set_callback(ProgramCallback callback, void* user) {
   const safe::TimedLock lock(g_lock, safe::kSecond);
   if (!lock) return false;
   g_callback = {callback, user};
-  return callback == nullptr || g_caller.running() || g_caller.start("ncclguard-call");
+  return callback == nullptr || g_callback_thread.running() || g_callback_thread.start("ncclguard-call");
 }
 
-void call_back(incident::Events events) {
-  if (events == 0 || !g_caller.running()) return;
+void request_callback(incident::Events events) {
+  if (events == 0 || !g_callback_thread.running()) return;
   g_events |= events;
-  g_caller.request();
+  g_callback_thread.request();
 }
 
-void wait_for_callback(uint64_t timeout) { g_caller.finish(timeout); }
+void wait_for_callback(uint64_t timeout) { g_callback_thread.finish(timeout); }
 
 void forget_callback() {
   g_lock = 0;
   options::unlock_secrets();
   g_callback = {};
-  g_caller.forget_thread();
+  g_callback_thread.forget_thread();
 }
 
 }  // namespace ncclguard::publish

@@ -19,7 +19,7 @@ bool set_callback(ProgramCallback callback, void* user);
 void record_annotations();
 
 // Has the callback run for each event, on its own thread.
-void call_back(incident::Events events);
+void request_callback(incident::Events events);
 void wait_for_callback(uint64_t timeout);
 
 // For the child of a fork, which has not registered any callback itself.

@@ -29,10 +29,10 @@ using format::Ending;
 
 constexpr uint64_t kHeartbeat = 100 * safe::kMillisecond;
 constexpr uint64_t kHandlerPoll = 10 * safe::kMillisecond;
-constexpr uint64_t kCallbackPatience = 2 * safe::kSecond;
+constexpr uint64_t kCallbackTimeout = 2 * safe::kSecond;
 constexpr uint64_t kCopyPeriod = 5 * safe::kSecond;
-constexpr uint64_t kDiskPatience = 10 * safe::kSecond;
-constexpr uint64_t kNetworkPatience = 5 * safe::kSecond;
+constexpr uint64_t kDiskTimeout = 10 * safe::kSecond;
+constexpr uint64_t kNetworkTimeout = 5 * safe::kSecond;
 
 std::atomic<incident::Events> g_events{0};
 std::atomic<bool> g_files_wanted{false};
@@ -109,22 +109,22 @@ uint64_t publish_pending() {
   safe::store(journal::process().alive, safe::now());
   const incident::Events events = g_events.exchange(0);
   if (g_files_wanted.exchange(false) || events != 0) {
-    runtime::housekeeper().finish(kCallbackPatience);
+    runtime::housekeeper().finish(kCallbackTimeout);
     save_files();
   }
-  tend_handlers(events);
-  call_back(events);
+  update_handlers(events);
+  request_callback(events);
   if (events != 0) notify(events);
 
   look_for_late_evidence();
   if (g_closing.exchange(false)) close_journal();
   if (safe::time_until(g_next_check) == 0) {
     g_next_check = safe::deadline_in(safe::kSecond);
-    runtime::record_vital_signs();
+    runtime::refresh_process_record();
     runtime::forget_survived_signal();
     check_journal_file();
     refresh_copy();
-    tend_error_file();
+    update_error_file();
   }
   return kHeartbeat;
 }
@@ -148,8 +148,8 @@ void start_publisher() {
   g_publisher.start("ncclguard-post");
 }
 
-void submit(const format::Incident& incident, bool tell) {
-  if (tell) g_events |= incident::event_of(incident.kind);
+void submit(const format::Incident& incident, bool notify_job) {
+  if (notify_job) g_events |= incident::event_of(incident.kind);
   g_files_wanted = true;
   g_publisher.request();
 }
@@ -157,15 +157,15 @@ void submit(const format::Incident& incident, bool tell) {
 void finish_publishing() {
   const format::Process& self = journal::process();
   const bool failed = safe::load(self.ending) != Ending::kExited || safe::load(self.status) != 0;
-  incident::wait_for_raises(kCallbackPatience);
+  incident::wait_for_raises(kCallbackTimeout);
   // An incident's files say how the process ended, too.
   if (incident::newest_incident_seq() != 0) g_files_wanted = true;
   g_closing = true;
-  const bool answers = g_publisher.run_round(kDiskPatience);
+  const bool answers = g_publisher.run_round(kDiskTimeout);
 
   const uint64_t deadline = safe::deadline_in(options::get().handler_timeout_ns);
   if (failed) mirror_evidence();
-  const bool mirror_written = flush_mirror(kNetworkPatience);
+  const bool mirror_written = flush_mirror(kNetworkTimeout);
   while (answers && handlers_busy() && safe::time_until(deadline) != 0) {
     safe::sleep_until(safe::deadline_in(kHandlerPoll));
     g_publisher.run_round(safe::time_until(deadline));
@@ -182,8 +182,8 @@ void close_journal_within(uint64_t timeout) {
 
 bool write_dossier() {
   g_files_wanted = true;
-  const bool local = g_publisher.run_round(kDiskPatience) && g_files_written;
-  return flush_mirror(kNetworkPatience) || local;
+  const bool local = g_publisher.run_round(kDiskTimeout) && g_files_written;
+  return flush_mirror(kNetworkTimeout) || local;
 }
 
 }  // namespace ncclguard::publish

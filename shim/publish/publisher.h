@@ -15,8 +15,8 @@ void prepare_publisher(bool (*is_caught)(int signal));
 
 void start_publisher();
 
-// Has the files written and, with `tell`, the world told. Does not wait.
-void submit(const format::Incident& incident, bool tell);
+// Has the files written and, with `notify_job`, the handler, the callback and the notify signal started. Does not wait.
+void submit(const format::Incident& incident, bool notify_job);
 
 // Waits, for a bounded time, until the dossier is complete and handlers and the callback are done.
 void finish_publishing();

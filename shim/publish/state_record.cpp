@@ -269,7 +269,7 @@ uint64_t mix(uint64_t digest, Values... values) {
   return digest;
 }
 
-const char* spelt(bool value) { return value ? "true" : "false"; }
+const char* json_bool(bool value) { return value ? "true" : "false"; }
 
 }  // namespace
 
@@ -287,8 +287,8 @@ void StateRecord::take(For use) {
   line_.clear() << format::state::kLinePrefix << format::state::kOpening << format::kVersion
                 << ",\"seq\":" << g_records.fetch_add(1) + 1 << ",\"rank\":" << safe::load(self.rank)
                 << ",\"time\":" << time << ",\"wall_offset_ns\":" << self.wall_offset_ns
-                << ",\"started\":" << self.started << ",\"clean\":" << spelt(exited_cleanly())
-                << ",\"cut\":" << spelt(!whole) << ",\"streams_cut\":" << spelt(selection.streams_cut());
+                << ",\"started\":" << self.started << ",\"clean\":" << json_bool(exited_cleanly())
+                << ",\"cut\":" << json_bool(!whole) << ",\"streams_cut\":" << json_bool(selection.streams_cut());
   rows_.write(line_);
   const uint32_t sum = format::state::sum(json());
   line_ << format::state::kSumKey << safe::hex(sum, format::state::kSumDigits) << format::state::kClosing << '\n';

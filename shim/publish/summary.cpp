@@ -32,7 +32,7 @@ class Description {
       : out_(out), prefix_(prefix), incident_(incident) {}
 
   void write() {
-    write_who(out_ << prefix_);
+    write_process_name(out_ << prefix_);
     out_ << ": ";
     headline();
     if (incident_.repeats != 0) out_ << "; seen " << incident_.repeats + 1 << " times";
@@ -181,7 +181,7 @@ class Description {
 
 }  // namespace
 
-void write_who(safe::Writer& out) {
+void write_process_name(safe::Writer& out) {
   const format::Process& self = journal::process();
   const int32_t rank = safe::load(self.rank);  // it may be learnt late
   if (rank >= 0) out << "rank " << rank << " (";
@@ -207,7 +207,7 @@ void write_next_step(safe::Writer& out, std::string_view prefix) {
 
 void write_summary(safe::Writer& out) {
   const format::Process& self = journal::process();
-  write_who(out << "ncclguard " NCCLGUARD_VERSION ": ");
+  write_process_name(out << "ncclguard " NCCLGUARD_VERSION ": ");
   out << ", running " << Printable{text(self.program)} << '\n';
   write_next_step(out, "");
   for (const format::Annotation& note : journal::used_slots<format::Annotation>()) {

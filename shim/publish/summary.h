@@ -7,7 +7,7 @@
 namespace ncclguard::publish {
 
 // Such as "rank 3 (node-05, pid 4121)".
-void write_who(safe::Writer& out);
+void write_process_name(safe::Writer& out);
 
 // A few whole lines, each starting with `prefix`.
 void describe(safe::Writer& out, std::string_view prefix, const format::Incident& incident);

@@ -18,7 +18,7 @@ std::atomic<bool> g_decided{false};
 std::atomic<pid_t> g_pid{0};
 bool g_parent_was_armed = false;
 
-void say_armed() {
+void log_armed() {
   const format::Process& self = journal::process();
   safe::Buffer<1024> line;
   line << "version " NCCLGUARD_VERSION " armed in pid " << self.pid << ", rank ";
@@ -46,7 +46,7 @@ void arm_once(const ArmingSteps& steps) {
   steps.start();
   g_armed = true;
   steps.finish();
-  if (options::get().log == options::Log::kInfo) say_armed();
+  if (options::get().log == options::Log::kInfo) log_armed();
 }
 
 }  // namespace

@@ -35,7 +35,7 @@ std::optional<std::string_view> after(std::string_view text, std::string_view st
 }
 
 // In a container the mount's root may be the group itself, and its path then names nothing.
-int64_t climb(const Version& version, std::string_view group) {
+int64_t tightest_limit(const Version& version, std::string_view group) {
   int64_t tightest = kNoLimit;
   for (;;) {
     Path path;
@@ -58,7 +58,7 @@ uint64_t find_memory_cgroup() {
   for (const Version& version : kVersions) {
     const std::optional<std::string_view> group = after(groups, version.line);
     if (!group) continue;
-    const int64_t limit = climb(version, *group);
+    const int64_t limit = tightest_limit(version, *group);
     return limit < kNoLimit ? static_cast<uint64_t>(limit) : 0;
   }
   return 0;

@@ -28,7 +28,7 @@ int run_in_child(int (*step)(void*), void* argument, std::span<char> stack) {
   return status;
 }
 
-void limit_child(uint64_t timeout) {
+void set_child_timeout(uint64_t timeout) {
   sigevent event{};
   event.sigev_notify = SIGEV_SIGNAL;
   event.sigev_signo = SIGKILL;

@@ -10,6 +10,6 @@ namespace ncclguard::runtime {
 int run_in_child(int (*step)(void*), void* argument, std::span<char> stack);
 
 // For such a step: has the kernel kill the child at the time-out, which also ends a wait for a file server.
-void limit_child(uint64_t timeout);
+void set_child_timeout(uint64_t timeout);
 
 }  // namespace ncclguard::runtime

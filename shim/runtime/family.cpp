@@ -25,10 +25,10 @@ namespace {
 constexpr int kMostAncestors = 12;
 constexpr uint32_t kMostDismissed = 64;
 constexpr size_t kLongestProcFile = 1 << 20;
-constexpr int kDeepestWrapper = 3;                      // shells between a group's leader and a worker
-constexpr uint64_t kLongestRelay = 10 * safe::kSecond;  // after a signal that may only ask for a checkpoint
+constexpr int kDeepestWrapper = 3;                            // shells between a group's leader and a worker
+constexpr uint64_t kMaxForwardingDelay = 10 * safe::kSecond;  // after a signal that may only ask for a checkpoint
 
-std::atomic<uint64_t> g_ends_by{0};
+std::atomic<uint64_t> g_shutdown_deadline{0};
 std::atomic<uint64_t> g_unlisted_dismissal{0};
 std::atomic<pid_t> g_dismisser{0};  // a forked child has its parent's list, which is not its own
 std::atomic<uint32_t> g_dismissed_count{0};
@@ -147,15 +147,15 @@ void dismiss(pid_t pid, int generations) {
 }
 
 // SIGTERM is blocked within its handler, and in a launcher that waits for signals in order to forward them.
-bool passes_on_a_request() {
+bool is_forwarding_termination() {
   sigset_t blocked;
   pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
-  return sigismember(&blocked, SIGTERM) == 1 || safe::now() < g_ends_by;
+  return sigismember(&blocked, SIGTERM) == 1 || safe::now() < g_shutdown_deadline;
 }
 
 }  // namespace
 
-void record_family() {
+void record_process_tree() {
   format::Process& self = journal::process();
   self.runs = journal::store_text(options::variable(format::kRunVariable));
   self.ancestors = ancestors();
@@ -164,22 +164,23 @@ void record_family() {
 }
 
 // A worker that runs a function sets the variable by itself, and what it forks then seems to have done so too.
-bool is_addressee_of(const options::Entry& entry) {
+bool is_meant_for_this_rank(const options::Entry& entry) {
   if (!options::is_spawned_worker()) return has_only_wrappers_above(entry.text);
   return !entry.inherited && !options::is_nested_worker() && !is_watched(getppid());
 }
 
-void note_signal_caught(int signal) {
+void note_termination_request(int signal) {
   const bool may_go_on = signal == SIGUSR1 || signal == SIGUSR2;
-  if (asks_to_end(signal))
-    g_ends_by = std::max(g_ends_by.load(), safe::now() + (may_go_on ? kLongestRelay : kLongestShutdown));
+  if (is_termination_request(signal))
+    g_shutdown_deadline =
+        std::max(g_shutdown_deadline.load(), safe::now() + (may_go_on ? kMaxForwardingDelay : kMaxShutdownTime));
 }
 
 void note_signal_to(pid_t target, int signal) {
   const pid_t pid = target < 0 && target != INT32_MIN ? -target : target;
   if ((signal != SIGTERM && signal != SIGKILL && signal != SIGINT) || pid <= 1 || pid == getpid()) return;
   const safe::KeepErrno keep_errno;
-  if (options::started_disabled() || passes_on_a_request()) return;
+  if (options::started_disabled() || is_forwarding_termination()) return;
   safe::on_large_stack([&] {
     const safe::HiddenFromSanitizers hidden;
     if (is_descendant(pid)) dismiss(pid, target < 0 ? kDeepestWrapper : 0);

@@ -8,19 +8,19 @@
 
 namespace ncclguard::runtime {
 
-inline constexpr uint64_t kLongestShutdown = 600 * safe::kSecond;  // after a request to end
+inline constexpr uint64_t kMaxShutdownTime = 600 * safe::kSecond;  // after a request to end
 
 // Fills in the lists of the journal's Process record.
-void record_family();
+void record_process_tree();
 
 // Whether torchrun meant that variable for this process, and not for a rank that this process works for.
-bool is_addressee_of(const options::Entry& entry);
+bool is_meant_for_this_rank(const options::Entry& entry);
 
 // The rest is for any process, armed or not: a pool's parent may never use a GPU.
 
 // A handler of the program's is about to run for that signal. After a request to end, the program's own
 // signals only pass the request on.
-void note_signal_caught(int signal);
+void note_termination_request(int signal);
 
 // The program is about to send that signal. A negative `target` is a process group, as for kill().
 void note_signal_to(pid_t target, int signal);

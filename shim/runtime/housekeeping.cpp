@@ -4,8 +4,8 @@ namespace ncclguard::runtime {
 namespace {
 
 constexpr uint64_t kTick = safe::kSecond;
-constexpr uint64_t kExitPatience = 10 * safe::kSecond;
-constexpr uint64_t kTerminationPatience = safe::kSecond / 5;
+constexpr uint64_t kExitTimeout = 10 * safe::kSecond;
+constexpr uint64_t kTerminationTimeout = safe::kSecond / 5;
 
 template <class... Arguments>
 class Callbacks {
@@ -41,7 +41,7 @@ std::atomic<bool> g_terminating{false};
 bool g_ran_exit_callbacks = false;
 uint64_t g_next_tick = 0;
 
-uint64_t keep_house() {
+uint64_t run_due_callbacks() {
   if (g_exiting && !g_ran_exit_callbacks) {
     g_ran_exit_callbacks = true;
     g_on_exit.run();
@@ -55,7 +55,7 @@ uint64_t keep_house() {
   return safe::time_until(g_next_tick);
 }
 
-constinit safe::Worker g_housekeeper(keep_house);
+constinit safe::Worker g_housekeeper(run_due_callbacks);
 
 }  // namespace
 
@@ -64,13 +64,13 @@ safe::Worker& housekeeper() { return g_housekeeper; }
 void run_exit_callbacks() {
   g_exiting = true;
   g_housekeeper.request();
-  g_housekeeper.finish(kExitPatience);
+  g_housekeeper.finish(kExitTimeout);
 }
 
 void run_termination_callbacks() {
   g_terminating = true;
   g_housekeeper.request();
-  g_housekeeper.finish(kTerminationPatience);
+  g_housekeeper.finish(kTerminationTimeout);
 }
 
 void run_before_report(const format::Incident& incident) { g_before_report.run(incident); }

@@ -66,8 +66,8 @@ void record_identity() {
   self.stall_ms = static_cast<uint32_t>(std::min<uint64_t>(chosen.stall_ns / safe::kMillisecond, UINT32_MAX));
   self.memory_limit_bytes = find_memory_cgroup();
   self.oom_kills_at_start = oom_kills();
-  record_family();
-  record_vital_signs();
+  record_process_tree();
+  refresh_process_record();
   safe::store(self.pid, static_cast<uint32_t>(getpid()));
 }
 
@@ -76,7 +76,7 @@ void record_late_rank() {
   if (safe::load(journal::process().rank) < 0) record_ranks(options::read_ranks(options::is_spawned_worker()));
 }
 
-void record_vital_signs() {
+void refresh_process_record() {
   format::Process& self = journal::process();
   safe::store(self.resident_bytes, safe::process_stat("self").resident_pages * getauxval(AT_PAGESZ));
   safe::store(self.oom_kills, oom_kills());
@@ -92,10 +92,10 @@ void record_ending(format::Ending ending, int status) {
 }
 
 void forget_survived_signal() {
-  constexpr uint64_t kLongestDeath = 60 * safe::kSecond;
+  constexpr uint64_t kMaxTimeToDie = 60 * safe::kSecond;
   const format::Process& self = journal::process();
   if (safe::load(self.ending) != format::Ending::kSignaled) return;
-  const uint64_t certain = safe::load(self.ended) + kLongestDeath + options::get().handler_timeout_ns;
+  const uint64_t certain = safe::load(self.ended) + kMaxTimeToDie + options::get().handler_timeout_ns;
   if (safe::time_until(certain) == 0) record_ending(format::Ending::kNone, 0);
 }
 

@@ -12,7 +12,7 @@ void record_identity();
 void record_late_rank();
 
 // The fields that change while the process lives.
-void record_vital_signs();
+void refresh_process_record();
 
 void record_ending(format::Ending ending, int status);
 

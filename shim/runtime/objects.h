@@ -1,5 +1,5 @@
 // The loaded programs and libraries, read without the loader's lock, which a crash may find held for good.
-// Another thread's dlclose can make this fault, so call it through survive().
+// Another thread's dlclose can make this fault, so call it through run_recoverable().
 #pragma once
 
 #include <link.h>

@@ -9,7 +9,7 @@ namespace ncclguard::runtime {
 namespace {
 
 // Pruning stops by itself before this, unless its file system hangs.
-constexpr uint64_t kExitPatience = journal::Pace::kLongestWait + safe::kSecond / 2;
+constexpr uint64_t kExitTimeout = journal::Pace::kLongestWait + safe::kSecond / 2;
 
 constinit journal::Pace g_pace;
 std::atomic<bool> g_mirror_wanted{false};
@@ -21,10 +21,10 @@ bool g_local_is_slow = false;
 bool g_mirror_is_slow = false;
 
 // A clean run leaves so little that it is not worth a second long walk.
-bool is_worth_a_walk(bool slow) { return !slow || !g_pace.ending() || !g_clean_exit; }
+bool should_scan(bool slow) { return !slow || !g_pace.ending() || !g_clean_exit; }
 
 uint64_t prune_local_folder() {
-  if (journal::local_folder().created() && is_worth_a_walk(g_local_is_slow))
+  if (journal::local_folder().created() && should_scan(g_local_is_slow))
     g_local_is_slow = journal::prune(journal::local_folder(), journal::keep_limit(), g_pace);
   return safe::kForever;
 }
@@ -33,7 +33,7 @@ uint64_t prune_mirror_folder() {
   journal::Limit limit = journal::keep_limit();
   // A local disk tells how much room it has, and trimming may be about to free some.
   if (limit.free_room && g_mirror_full && journal::mirror_is_remote()) limit.free_room = 0;
-  if (g_mirror_wanted && is_worth_a_walk(g_mirror_is_slow))
+  if (g_mirror_wanted && should_scan(g_mirror_is_slow))
     g_mirror_is_slow = journal::prune(*journal::mirror_folder(), limit, g_pace) || journal::mirror_is_remote();
   return safe::kForever;
 }
@@ -58,9 +58,9 @@ void prune_mirror(bool full) {
 void finish_pruning(bool mirror_written, bool clean_exit) {
   g_clean_exit = clean_exit;
   g_pace.hurry();
-  const uint64_t deadline = safe::deadline_in(kExitPatience);
+  const uint64_t deadline = safe::deadline_in(kExitTimeout);
   g_mirror_pruner.request();
-  g_local_pruner.run_round(kExitPatience);
+  g_local_pruner.run_round(kExitTimeout);
   if (mirror_written || g_mirror_full || !journal::mirror_is_remote())
     g_mirror_pruner.finish(safe::time_until(deadline));
 }

@@ -44,6 +44,6 @@ int look_at_program(dl_phdr_info* program, size_t, void*) {
 
 }  // namespace
 
-void look_for_raw_exit() { LoadedObject::visit_all(look_at_program, nullptr); }
+void detect_raw_exit() { LoadedObject::visit_all(look_at_program, nullptr); }
 
 }  // namespace ncclguard::runtime

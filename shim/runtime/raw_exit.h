@@ -5,6 +5,6 @@
 namespace ncclguard::runtime {
 
 // Sets format::kMayExitUnseen for such a program.
-void look_for_raw_exit();
+void detect_raw_exit();
 
 }  // namespace ncclguard::runtime

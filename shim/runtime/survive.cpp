@@ -13,11 +13,11 @@
 namespace ncclguard::runtime {
 namespace {
 
-constexpr uint64_t kStepTime = 5 * safe::kSecond;
+constexpr uint64_t kCallTimeout = 5 * safe::kSecond;
 constexpr uint64_t kKillDelay = 10 * safe::kSecond;
 constexpr int kNoTimer = -1;
 
-thread_local sigjmp_buf* t_way_out = nullptr;
+thread_local sigjmp_buf* t_recovery_point = nullptr;
 
 // The system calls, since the C library's wrappers may allocate.
 int start_timer(int signal, uint64_t timeout) {
@@ -52,20 +52,20 @@ Deadline::~Deadline() {
   pthread_sigmask(SIG_SETMASK, &mask_, nullptr);
 }
 
-void survive(void (*step)(void*), void* argument) {
-  const Deadline deadline(kStepTime);
-  sigjmp_buf way_out;
-  if (sigsetjmp(way_out, 1) == 0) {
-    t_way_out = &way_out;
+void run_recoverable(void (*step)(void*), void* argument) {
+  const Deadline deadline(kCallTimeout);
+  sigjmp_buf recovery_point;
+  if (sigsetjmp(recovery_point, 1) == 0) {
+    t_recovery_point = &recovery_point;
     step(argument);
   }
-  t_way_out = nullptr;
+  t_recovery_point = nullptr;
 }
 
-bool is_in_step() { return t_way_out != nullptr; }
+bool is_in_step() { return t_recovery_point != nullptr; }
 
-void abandon_step() {
-  if (sigjmp_buf* way_out = std::exchange(t_way_out, nullptr)) siglongjmp(*way_out, 1);
+void abandon_recoverable_call() {
+  if (sigjmp_buf* recovery_point = std::exchange(t_recovery_point, nullptr)) siglongjmp(*recovery_point, 1);
 }
 
 }  // namespace ncclguard::runtime

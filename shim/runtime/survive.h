@@ -22,16 +22,16 @@ class Deadline {
 };
 
 // Runs a step that reads the job's memory or calls its code, and gives it up if it faults, aborts or hangs.
-void survive(void (*step)(void*), void* argument);
+void run_recoverable(void (*step)(void*), void* argument);
 
 template <class Step>
-void survive(Step step) {
-  survive([](void* pointer) { (*static_cast<Step*>(pointer))(); }, &step);
+void run_recoverable(Step step) {
+  run_recoverable([](void* pointer) { (*static_cast<Step*>(pointer))(); }, &step);
 }
 
 bool is_in_step();
 
 // Leaves the step that this thread is in, if any. For whatever sees its faults and aborts.
-void abandon_step();
+void abandon_recoverable_call();
 
 }  // namespace ncclguard::runtime

@@ -40,7 +40,7 @@ void refuse_after_hardware_error() {
 void say_state_once() {
   static std::atomic_flag said;
   if ((incident::sticky_error_seen() || is_stuck_in_collective()) && !said.test_and_set())
-    publish::say(state_in_words().substr(0, kLongestPrinted));
+    publish::print_line(state_in_words().substr(0, kLongestPrinted));
 }
 
 void copy(char* host, uint64_t address, uint64_t bytes, bool insist) {
@@ -72,7 +72,7 @@ void note_failure(Failure& failure) {
   if (options::disabled() || printed++ >= kMostFailuresPrinted) return;
   safe::Buffer<1024> words;
   words << "cannot salvage: " << safe::Printable{error, kLongestPrinted};
-  runtime::armed() ? publish::say(words.view()) : options::warn(words.view());
+  runtime::armed() ? publish::print_line(words.view()) : options::warn(words.view());
 }
 
 template <class Step>

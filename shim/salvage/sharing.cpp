@@ -133,7 +133,7 @@ void warn_on_failure(Step step) {
     try {
       step();
     } catch (const Failure& failure) {
-      if (!warned_of(failure.scope).test_and_set()) publish::say("salvage is enabled, but " + failure.cause);
+      if (!warned_of(failure.scope).test_and_set()) publish::print_line("salvage is enabled, but " + failure.cause);
     }
   });
 }

@@ -22,41 +22,41 @@
 namespace ncclguard::startup {
 namespace {
 
-struct Question {
+struct FolderQuery {
   journal::FolderChoice place{};
   journal::FolderTest answer;
   std::atomic<uint32_t> answered{0};
 };
-constinit Question g_questions[journal::kFolderChoices];
+constinit FolderQuery g_folder_queries[journal::kFolderChoices];
 
 safe::LockWord g_saving{0};
 bool g_saved = false;
 std::atomic<bool> g_uses_gpu{false};
 
 void answer(void* pointer) {
-  Question& question = *static_cast<Question*>(pointer);
-  question.answer = journal::probe(question.place);
-  question.answered = 1;
-  safe::wake_all(question.answered);
+  FolderQuery& query = *static_cast<FolderQuery*>(pointer);
+  query.answer = journal::probe(query.place);
+  query.answered = 1;
+  safe::wake_all(query.answered);
 }
 
 // A file system that has stopped answering takes only the probing thread with it.
 journal::FolderTest probe_on_thread(journal::FolderChoice place) {
-  Question& question = g_questions[static_cast<size_t>(place)];
-  question.place = place;
-  if (!safe::start_thread("ncclguard-probe", answer, &question)) answer(&question);
+  FolderQuery& query = g_folder_queries[static_cast<size_t>(place)];
+  query.place = place;
+  if (!safe::start_thread("ncclguard-probe", answer, &query)) answer(&query);
   const uint64_t deadline = safe::deadline_in(journal::kProbePatience);
-  while (question.answered == 0 && safe::time_until(deadline) != 0) {
-    safe::wait_on(question.answered, 0, safe::time_until(deadline));
+  while (query.answered == 0 && safe::time_until(deadline) != 0) {
+    safe::wait_on(query.answered, 0, safe::time_until(deadline));
   }
-  return question.answered != 0 ? question.answer : journal::FolderTest{};
+  return query.answered != 0 ? query.answer : journal::FolderTest{};
 }
 
 void start_with_threads() {
   crash::set_up_last_chance();
-  runtime::look_for_raw_exit();
-  runtime::on_tick(crash::take_stuck_termination);
-  runtime::on_tick(crash::forget_old_abort);
+  runtime::detect_raw_exit();
+  runtime::on_tick(crash::handle_stuck_termination);
+  runtime::on_tick(crash::expire_survived_abort);
   if (!runtime::housekeeper().start("ncclguard-house"))
     options::warn("cannot start a thread; stalls will not be noticed");
   publish::start_publisher();
