@@ -4,8 +4,8 @@
 
 include mk/config.mk
 # The simulator comes first, since other parts' rules name its libraries.
-include tools/sim/part.mk
-include $(filter-out tools/sim/part.mk,$(sort $(wildcard */part.mk */*/part.mk)))
+PARTS := $(sort $(wildcard */part.mk */*/part.mk))
+include $(filter tools/sim/%,$(PARTS)) $(filter-out tools/sim/%,$(PARTS))
 include mk/precompiled.mk
 
 .PHONY: all clean
