@@ -3,7 +3,9 @@
 .DELETE_ON_ERROR:
 
 include mk/config.mk
-include $(sort $(wildcard */part.mk */*/part.mk))
+# The simulator comes first, since other parts' rules name its libraries.
+PARTS := $(sort $(wildcard */part.mk */*/part.mk))
+include $(filter tools/sim/%,$(PARTS)) $(filter-out tools/sim/%,$(PARTS))
 include mk/precompiled.mk
 
 .PHONY: all clean

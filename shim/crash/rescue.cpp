@@ -4,6 +4,7 @@
 
 #include "crash/crash_context.h"
 #include "crash/death.h"
+#include "crash/death_state.h"
 #include "crash/grace.h"
 #include "crash/watchdogs.h"
 #include "incident/incident.h"
@@ -60,9 +61,8 @@ constexpr uint64_t kExitTime = 30 * safe::kSecond;
 constexpr uint64_t kReminder = 60 * safe::kSecond;
 
 safe::LockWord g_lock{0};
-std::atomic<uint64_t> g_rescued_at{0};
 std::atomic<format::Incident*> g_first_rescue{nullptr};
-std::atomic<bool> g_told{false};
+std::atomic<bool> g_announced{false};
 
 // The grace thread's own.
 uint64_t g_exit_deadline = safe::kForever;
@@ -72,7 +72,7 @@ void remind(uint64_t held) {
   if (held / kReminder == g_reminders) return;
   g_reminders = held / kReminder;
   safe::Buffer<160> words;
-  publish::say(
+  publish::print_line(
       (words << "still holding this failed rank after " << g_reminders << " min; its GPU cannot be used").view());
 }
 
@@ -82,22 +82,22 @@ bool is_exiting() {
   return ending == Ending::kExiting || ending == Ending::kExited || runtime::python_is_finalizing();
 }
 
-uint64_t count_grace() {
+uint64_t check_grace_period() {
   const uint64_t grace = options::get().grace_ns;
   if (grace != safe::kForever) {
-    const uint64_t left = grace_left(g_rescued_at);
+    const uint64_t left = grace_left(rescue_time());
     if (left == 0) end_rescued_process("the grace period is over");
     return std::min(left, safe::kSecond);  // a salvage that returns takes back the time that was held for it
   }
   if (is_exiting() && g_exit_deadline == safe::kForever) g_exit_deadline = safe::deadline_in(kExitTime);
   if (safe::time_until(g_exit_deadline) == 0) end_rescued_process("its exit has hung");
-  remind(safe::now() - g_rescued_at);
+  remind(safe::now() - rescue_time());
   return safe::kSecond;
 }
 
-constinit safe::Worker g_grace(count_grace);
+constinit safe::Worker g_grace(check_grace_period);
 
-void say_what_follows() {
+void announce_grace_period() {
   const uint64_t grace = options::get().grace_ns;
   safe::Buffer<200> words;
   words << "ended PyTorch's watchdog in place of the process, which may run on ";
@@ -106,7 +106,7 @@ void say_what_follows() {
   } else {
     words << "for " << (grace + safe::kSecond / 2) / safe::kSecond << " s";
   }
-  publish::say((words << " to save its state (NCCLGUARD_GRACE)").view());
+  publish::print_line((words << " to save its state (NCCLGUARD_GRACE)").view());
 }
 
 }  // namespace
@@ -128,26 +128,22 @@ bool must_keep_communicator(uintptr_t return_address) {
 
 bool begin_grace() {
   const safe::TimedLock lock(g_lock, safe::kForever);
-  if (rescued()) return true;
-  g_rescued_at = safe::now();
-  if (!g_grace.start("ncclguard-grace")) g_rescued_at = 0;
-  return rescued();
+  if (enter_rescued() && !g_grace.start("ncclguard-grace")) cancel_rescue();
+  return process_is(ProcessState::kRescued);
 }
 
-bool rescued() { return g_rescued_at != 0; }
-
-void retire_watchdog(format::Incident abort) {
+void end_watchdog_thread(format::Incident abort) {
   abort.flags |= format::kRescued;
-  const bool first = !g_told.exchange(true);
+  const bool first = !g_announced.exchange(true);
   if (format::Incident* recorded = incident::record(abort)) {
     if (first) g_first_rescue = recorded;
     publish::submit(*recorded, first);
   }
-  if (first) say_what_follows();
+  if (first) announce_grace_period();
   ncclguard_end_thread();
 }
 
-void retire_monitor() {
+void end_heartbeat_thread() {
   if (format::Incident* rescue = g_first_rescue) safe::add(rescue->repeats);
   ncclguard_end_thread();
 }
@@ -157,12 +153,11 @@ bool may_wait_for_exit() { return may_rescue() && is_exiting() && !safe::is_main
 void wait_for_exit() { safe::sleep_until(safe::deadline_in(std::min(options::get().grace_ns, kExitTime))); }
 
 // A crashed thread may hold any lock, so it starts no grace thread and keeps the time itself.
-void hold_crash(format::Incident crash) {
-  uint64_t never = 0;
-  g_rescued_at.compare_exchange_strong(never, safe::now());
+void park_crashed_thread(format::Incident crash) {
+  enter_rescued();
   crash.flags |= format::kRescued;
   if (format::Incident* recorded = incident::record(crash)) publish::submit(*recorded, false);
-  publish::say("a thread crashed during the exit that follows the fault; the exit goes on without it");
+  publish::print_line("a thread crashed during the exit that follows the fault; the exit goes on without it");
   wait_for_exit();
   end_rescued_process("its exit has hung");
 }
