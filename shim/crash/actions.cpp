@@ -46,7 +46,7 @@ int added_flags(Target target) {
   return ((target & kTakesInfo) == 0 ? SA_SIGINFO : 0) | ((target & kLacksOnStack) != 0 ? SA_ONSTACK : 0);
 }
 
-bool may_be_intercepted(int signal) { return runtime::is_notice(signal) || runtime::is_crash(signal); }
+bool may_be_intercepted(int signal) { return runtime::is_external_signal(signal) || runtime::is_crash(signal); }
 
 Action kernel_action(int signal) {
   Action action{};
@@ -161,7 +161,7 @@ void intercept_signals() {
 }
 
 void stop_intercepting() {
-  for (int signal = 1; signal < NSIG; ++signal) hand_back(signal);
+  for (int signal = 1; signal < NSIG; ++signal) restore_program_action(signal);
   g_intercepting = 0;
 }
 
@@ -177,7 +177,7 @@ void intercept(int signal) {
   }
 }
 
-void hand_back(int signal) {
+void restore_program_action(int signal) {
   if ((g_intercepting == 0 && !runtime::is_termination_request(signal)) || !may_be_intercepted(signal)) return;
   const Action held = kernel_action(signal);
   const Action own = as_set_by_program(signal, held);

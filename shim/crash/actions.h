@@ -18,7 +18,7 @@ void stop_intercepting();
 
 // Puts the shim's function in place of the signal's present action, or the program's action back.
 void intercept(int signal);
-void hand_back(int signal);
+void restore_program_action(int signal);
 
 // An action that the kernel held, as the program had set it.
 Action as_set_by_program(int signal, const Action& action);

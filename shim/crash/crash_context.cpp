@@ -12,7 +12,7 @@
 #include "journal/journal.h"
 #include "ncclguard/settings.h"
 #include "runtime/objects.h"
-#include "runtime/survive.h"
+#include "runtime/recoverable.h"
 #include "safe/racy.h"
 
 namespace ncclguard::crash {

@@ -22,8 +22,8 @@
 #include "runtime/arming.h"
 #include "runtime/housekeeping.h"
 #include "runtime/identity.h"
+#include "runtime/recoverable.h"
 #include "runtime/signal_kinds.h"
-#include "runtime/survive.h"
 #include "safe/large_stack.h"
 #include "safe/names.h"
 #include "safe/sanitizers.h"
@@ -71,7 +71,7 @@ void report_death(const Incident* incident, int signal, bool by_policy) {
   if (exits) exit_at_once(status);
   enter_dying(kTimeToDie);
   finish_report();
-  if (has_default_action(signal)) hand_back(signal);  // the stack may have no room for another handler
+  if (has_default_action(signal)) restore_program_action(signal);  // the stack may have no room for another handler
 }
 
 Incident describe_abort(const CrashContext& context, const Exception& exception) {
@@ -138,7 +138,7 @@ void handle_nested_crash() {
   if (thread_is(ThreadState::kReporting)) die_by(signal_being_reported());
 }
 
-void meet_abort(uintptr_t return_address) {
+void handle_abort(uintptr_t return_address) {
   handle_nested_crash();
   if (reported_signal() != SIGABRT) safe::on_large_stack([&] { report_abort(return_address); });
 }
@@ -149,7 +149,7 @@ void handle_fatal_signal(FatalSignal signal, uintptr_t address, CrashContext::Fr
 }
 
 // Only AddressSanitizer ends the process at its first report by default. It reports leaks once the exit has begun.
-void meet_sanitizer_report(std::string_view summary, uintptr_t return_address) {
+void handle_sanitizer_report(std::string_view summary, uintptr_t return_address) {
   constexpr std::string_view kOpening = "SUMMARY: ";
   if (!runtime::armed_here() || process_is(ProcessState::kExiting) || thread_is(ThreadState::kReporting) ||
       !summary.starts_with(kOpening))

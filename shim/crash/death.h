@@ -11,7 +11,7 @@
 namespace ncclguard::crash {
 
 // For abort(), called from `return_address`. Returns when the real abort() should follow.
-void meet_abort(uintptr_t return_address);
+void handle_abort(uintptr_t return_address);
 
 // For a crash signal that is about to kill the process. Returns when it may.
 struct FatalSignal {
@@ -22,7 +22,7 @@ struct FatalSignal {
 void handle_fatal_signal(FatalSignal signal, uintptr_t address, CrashContext::From from);
 
 // For the last line of a sanitizer's report.
-void meet_sanitizer_report(std::string_view summary, uintptr_t return_address);
+void handle_sanitizer_report(std::string_view summary, uintptr_t return_address);
 
 // Whether this thread has written the dossier of its death by that signal. It may outlive that, and die by another.
 bool death_is_reported(int signal);

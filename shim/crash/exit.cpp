@@ -3,7 +3,7 @@
 #include <csignal>
 
 #include "crash/death_state.h"
-#include "crash/notices.h"
+#include "crash/external_signals.h"
 #include "crash/terminate.h"
 #include "journal/journal.h"
 #include "journal/storage.h"

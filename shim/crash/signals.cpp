@@ -10,14 +10,14 @@
 #include "crash/crash_context.h"
 #include "crash/death.h"
 #include "crash/exit.h"
-#include "crash/notices.h"
+#include "crash/external_signals.h"
 #include "crash/terminate.h"
 #include "journal/journal.h"
 #include "journal/mapping.h"
 #include "journal/storage.h"
 #include "runtime/arming.h"
-#include "runtime/family.h"
 #include "runtime/identity.h"
+#include "runtime/process_tree.h"
 #include "runtime/signal_kinds.h"
 #include "safe/files.h"
 #include "safe/large_stack.h"
@@ -125,7 +125,7 @@ void handle_signal(Handler handler, int signal, siginfo_t* info, void* context) 
   if (runtime::is_crash(signal)) {
     handle_crash_signal(handler, signal, info, context);
   } else if (handler != nullptr) {
-    note_caught_notice(signal, info);
+    record_external_signal(signal, info);
     runtime::note_termination_request(signal);
     const int outer = std::exchange(t_forwarded_signal, signal);
     handler(signal, info, context);
@@ -164,7 +164,7 @@ SelfSignal::SelfSignal(int signal, uintptr_t return_address) {
     return;
   }
   if (ends) {
-    if (handle_termination(signal)) hand_back(signal);
+    if (handle_termination(signal)) restore_program_action(signal);
     return;
   }
   handle_nested_crash();

@@ -8,7 +8,7 @@
 #include "ncclguard/sites.h"
 #include "ncclguard/vendor/nccl.h"
 #include "runtime/objects.h"
-#include "runtime/survive.h"
+#include "runtime/recoverable.h"
 #include "safe/writer.h"
 
 namespace ncclguard::crash {

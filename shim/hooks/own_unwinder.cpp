@@ -4,7 +4,7 @@
 #include <link.h>
 
 #include "runtime/objects.h"
-#include "runtime/survive.h"
+#include "runtime/recoverable.h"
 
 using ncclguard::runtime::LoadedObject;
 
@@ -12,6 +12,7 @@ using ncclguard::runtime::LoadedObject;
 extern "C" int __real_dl_iterate_phdr(LoadedObject::Visitor visit, void* data);
 
 extern "C" int __wrap_dl_iterate_phdr(LoadedObject::Visitor visit, void* data) {
-  return ncclguard::runtime::is_in_step() ? LoadedObject::visit_all(visit, data) : __real_dl_iterate_phdr(visit, data);
+  return ncclguard::runtime::is_in_recoverable_call() ? LoadedObject::visit_all(visit, data)
+                                                      : __real_dl_iterate_phdr(visit, data);
 }
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)

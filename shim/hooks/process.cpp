@@ -16,10 +16,10 @@
 #include "hooks/process_next.h"
 #include "loader/lookup.h"
 #include "runtime/arming.h"
-#include "runtime/family.h"
 #include "runtime/objects.h"
+#include "runtime/process_tree.h"
 #include "runtime/python.h"
-#include "runtime/survive.h"
+#include "runtime/recoverable.h"
 #include "safe/forks.h"
 #include "safe/sanitizers.h"
 #include "safe/uninstrumented.h"
@@ -116,7 +116,7 @@ NCCLGUARD_LIBC_HOOK int __libc_start_main(Main* main, int count, char** argument
 }
 
 NCCLGUARD_LIBC_HOOK void abort() noexcept {
-  crash::meet_abort(NCCLGUARD_RETURN_ADDRESS);
+  crash::handle_abort(NCCLGUARD_RETURN_ADDRESS);
   g_abort.get()();
   __builtin_trap();
 }
@@ -167,7 +167,7 @@ NCCLGUARD_LIBC_HOOK void __sanitizer_report_error_summary(const char* summary) {
   void* next = g_first_summary;
   if (next == nullptr && runtime) next = runtime->symbol("__sanitizer_report_error_summary");
   if (next != nullptr) reinterpret_cast<void (*)(const char*)>(next)(summary);
-  crash::meet_sanitizer_report(summary, NCCLGUARD_RETURN_ADDRESS);
+  crash::handle_sanitizer_report(summary, NCCLGUARD_RETURN_ADDRESS);
 }
 
 // An older Python that is finalising ends each thread that asks for the GIL. PyTorch's destructors then use the

@@ -5,7 +5,7 @@
 #include "journal/storage.h"
 #include "ncclguard/ncclguard.h"
 #include "options/options.h"
-#include "publish/program.h"
+#include "publish/c_api.h"
 #include "publish/publisher.h"
 #include "safe/sanitizers.h"
 #include "safe/system.h"

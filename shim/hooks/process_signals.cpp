@@ -4,7 +4,7 @@
 #include <csignal>
 
 #include "crash/actions.h"
-#include "crash/notices.h"
+#include "crash/external_signals.h"
 #include "crash/signal_stack.h"
 #include "hooks/process_next.h"
 #include "runtime/signal_kinds.h"
@@ -33,7 +33,7 @@ constinit Next<int(const sigset_t*, siginfo_t*, const timespec*)> g_sigtimedwait
 // These reach sigaction inside the C library, where no hook sees it.
 template <class Function, class Value>
 auto with_programs_action(Next<Function>& next, int number, Value value) {
-  crash::hand_back(number);
+  crash::restore_program_action(number);
   const auto result = next.get()(number, value);
   crash::intercept(number);
   return result;
@@ -80,7 +80,7 @@ NCCLGUARD_LIBC_HOOK int sigtimedwait(const sigset_t* wanted, siginfo_t* info, co
   siginfo_t own;
   if (info == nullptr) info = &own;
   const int number = g_sigtimedwait.get()(wanted, info, timeout);
-  if (number > 0 && runtime::is_notice(number)) crash::note_caught_notice(number, info);
+  if (number > 0 && runtime::is_external_signal(number)) crash::record_external_signal(number, info);
   return number;
 }
 

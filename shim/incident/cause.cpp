@@ -8,7 +8,7 @@
 #include "ncclguard/vendor/cuda.h"
 #include "ncclguard/vendor/nccl.h"
 #include "ncclguard/vendor/python.h"
-#include "runtime/family.h"
+#include "runtime/process_tree.h"
 #include "safe/racy.h"
 #include "safe/system.h"
 

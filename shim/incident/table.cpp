@@ -117,7 +117,7 @@ Incident* incident_after(uint64_t seq) {
 
 uint64_t newest_incident_seq() { return g_newest; }
 
-bool has_lasting_incident() {
+bool has_unrecovered_incident() {
   const std::span<Incident> used = journal::used_slots<Incident>();
   return std::any_of(used.begin(), used.end(),
                      [](const Incident& one) { return safe::load(one.seq) != 0 && is_unrecovered(one); });

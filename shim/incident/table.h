@@ -23,6 +23,6 @@ format::Incident* incident_after(uint64_t seq);
 uint64_t newest_incident_seq();
 
 // Whether there is an incident that the job has not worked past, or a breach.
-bool has_lasting_incident();
+bool has_unrecovered_incident();
 
 }  // namespace ncclguard::incident

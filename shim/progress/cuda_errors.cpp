@@ -100,7 +100,8 @@ std::optional<format::Incident> last_error() {
 void on_exit() {
   find_sweeps();
   const format::Process& self = journal::process();
-  if (safe::load(self.status) == 0 || safe::load(self.asked_to_end) != 0 || incident::has_lasting_incident()) return;
+  if (safe::load(self.status) == 0 || safe::load(self.asked_to_end) != 0 || incident::has_unrecovered_incident())
+    return;
   if (const std::optional<format::Incident> error = safe::racy(last_error)) incident::raise(*error);
 }
 

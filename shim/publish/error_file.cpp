@@ -14,7 +14,7 @@
 #include "options/environment.h"
 #include "publish/summary.h"
 #include "runtime/child.h"
-#include "runtime/family.h"
+#include "runtime/process_tree.h"
 #include "runtime/signal_kinds.h"
 #include "safe/files.h"
 #include "safe/lock.h"

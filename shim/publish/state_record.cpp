@@ -300,7 +300,7 @@ uint64_t evidence_digest() {
     const uint64_t seq = safe::load(incident.seq);
     if (seq != 0 && !is_rescued(incident)) digest = mix(digest, seq, is_recovered(incident));
   }
-  if (!incident::has_lasting_incident()) return digest;
+  if (!incident::has_unrecovered_incident()) return digest;
   digest = mix(digest, g_revisions.load());
   for (const format::Context& context : journal::used_slots<format::Context>()) {
     if (safe::load(context.error) != 0) digest = mix(digest, safe::load(context.blind), safe::load(context.flags));
@@ -318,7 +318,7 @@ void revise_state_record() { ++g_revisions; }
 bool exited_cleanly() {
   const format::Process& self = journal::process();
   return safe::load(self.ending) == format::Ending::kExited && safe::load(self.status) == 0 &&
-         !incident::has_lasting_incident();
+         !incident::has_unrecovered_incident();
 }
 
 }  // namespace ncclguard::publish

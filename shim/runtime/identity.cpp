@@ -11,7 +11,7 @@
 #include "options/launcher.h"
 #include "options/options.h"
 #include "runtime/cgroup.h"
-#include "runtime/family.h"
+#include "runtime/process_tree.h"
 #include "safe/files.h"
 #include "safe/system.h"
 

@@ -17,7 +17,7 @@ inline bool is_termination_request(int signal) {
 }
 
 // Those, and any other that a scheduler can be told to send. The shim sees the others only if the program catches them.
-inline bool is_notice(int signal) {
+inline bool is_external_signal(int signal) {
   return is_termination_request(signal) || signal == SIGALRM || signal == SIGURG || signal == SIGPWR ||
          signal >= SIGRTMIN;
 }

@@ -32,6 +32,8 @@ def wrong_includes(root, part):
         allowed = {"ncclguard", *order[: order.index(folder) + 1]}
         if (part, folder) == ("tools", "bench"):
             allowed.add("support")  # benchmarks make their input with the tests' builders
+        if path.name == "switches.cpp":  # it is linked into a copy of the shim
+            allowed = set(ORDER["shim"])
         if (part, folder) == ("tools", "sim"):  # it stands alone, and names its headers from its own folder
             allowed = {"ncclguard", *(child.name for child in (root / part / folder).iterdir())}
         for name in INCLUDE.findall(path.read_text()):

@@ -50,3 +50,15 @@ def test_imports_only_from_glibc():
 def test_asks_for_no_executable_stack():
     (stack,) = [line for line in output("readelf", "--segments", "--wide", SHIM).splitlines() if "GNU_STACK" in line]
     assert stack.split()[-2] == "RW"
+
+
+@without_sanitizers
+def test_the_variables_that_each_launch_reads_lie_on_one_page():
+    """A pattern of state.ld that no longer matches would only make launches slower."""
+    script = (ROOT / "shim/state.ld").read_text()
+    names = re.findall(r"\*\d+(g_\w+)E", script)
+    lines = output("nm", "--demangle", SHIM).splitlines()
+    (start,) = (int(line.split()[0], 16) for line in lines if line.endswith(" ncclguard_data"))
+    assert len(names) > 5
+    for name in names:
+        assert any(line.endswith(f"::{name}") and 0 <= int(line.split()[0], 16) - start < 4096 for line in lines), name

@@ -1,5 +1,6 @@
 """Native call sites, from programs that g++ and nvcc build here with the flags that users give them."""
 
+import json
 import os
 import shutil
 import signal
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, marked
+from harness import ROOT, marked, reader
 from harness.sites import PROBE, Frame, interpreter, launches
 
 NATIVE = ROOT / "tests/callsite/native_job.cpp"
@@ -160,3 +161,12 @@ def test_nvccs_launch_stubs_are_skipped(play, tmp_path, flags):
 
     lines = [marked(NVCC_JOB, marker).number if "-g" in flags else 0 for marker in ("first", "second", "template")]
     assert [site.chosen[1:] for site in launches(play(program))] == [(line, "train") for line in lines]
+
+
+def test_work_that_nccl_launches_has_the_site_of_the_call_to_nccl(run):
+    job = run("examples/healthy.cu", ranks=2)
+    for process in json.loads(reader("dump", "--format", "json", "--all", job.dossiers).stdout)["processes"]:
+        stacks = {call["seq"]: call["stack"] for call in process["collectives"]}
+        kernels = [launch for launch in process["launches"] if launch["collective"] and launch["kind"] == "kernel"]
+        assert kernels
+        assert [kernel["stack"] for kernel in kernels] == [stacks[kernel["collective"]] for kernel in kernels]

@@ -56,7 +56,7 @@ TEST_F(Incidents, OnlyTheSameIncidentIsFolded) {
 TEST_F(Incidents, AnErrorAfterARecoveryIsNew) {
   const Incident* first = record(error("no route"));
   mark_recovered(Kind::kNcclError);
-  EXPECT_FALSE(has_lasting_incident());
+  EXPECT_FALSE(has_unrecovered_incident());
   const Incident* second = record(error("no route"));
   ASSERT_NE(second, nullptr);
   EXPECT_EQ(first->flags, format::kRecovered);

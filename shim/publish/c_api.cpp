@@ -1,4 +1,4 @@
-#include "publish/program.h"
+#include "publish/c_api.h"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 #include "runtime/arming.h"
 #include "runtime/objects.h"
 #include "runtime/python.h"
-#include "runtime/survive.h"
+#include "runtime/recoverable.h"
 #include "safe/lock.h"
 #include "safe/worker.h"
 #include "safe/writer.h"

@@ -1,4 +1,4 @@
-#include "runtime/family.h"
+#include "runtime/process_tree.h"
 
 #include <pthread.h>
 #include <unistd.h>

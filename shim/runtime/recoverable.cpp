@@ -1,4 +1,4 @@
-#include "runtime/survive.h"
+#include "runtime/recoverable.h"
 
 #include <pthread.h>
 #include <sys/syscall.h>
@@ -62,7 +62,7 @@ void run_recoverable(void (*step)(void*), void* argument) {
   t_recovery_point = nullptr;
 }
 
-bool is_in_step() { return t_recovery_point != nullptr; }
+bool is_in_recoverable_call() { return t_recovery_point != nullptr; }
 
 void abandon_recoverable_call() {
   if (sigjmp_buf* recovery_point = std::exchange(t_recovery_point, nullptr)) siglongjmp(*recovery_point, 1);

@@ -6,7 +6,7 @@
 namespace ncclguard::crash {
 
 // The program is about to handle that signal. `info` may be null.
-void note_caught_notice(int signal, const siginfo_t* info);
+void record_external_signal(int signal, const siginfo_t* info);
 
 // Records who sent a signal, if that was not this process.
 void note_sender(const siginfo_t* info);

@@ -1,4 +1,4 @@
-#include "crash/notices.h"
+#include "crash/external_signals.h"
 
 #include <unistd.h>
 
@@ -57,7 +57,7 @@ void note_sender(const siginfo_t* info) {
 }
 
 // A process that is already exiting did not end over it.
-void note_caught_notice(int signal, const siginfo_t* info) {
+void record_external_signal(int signal, const siginfo_t* info) {
   if (!runtime::armed_here() || safe::load(journal::process().ending) != format::Ending::kNone) return;
   format::Process& self = journal::process();
   note_sender(info);

@@ -29,7 +29,7 @@ void run_recoverable(Step step) {
   run_recoverable([](void* pointer) { (*static_cast<Step*>(pointer))(); }, &step);
 }
 
-bool is_in_step();
+bool is_in_recoverable_call();
 
 // Leaves the step that this thread is in, if any. For whatever sees its faults and aborts.
 void abandon_recoverable_call();
