@@ -110,12 +110,12 @@ def test_a_variant_that_hangs_dies_or_refuses_loses_no_other(module, monkeypatch
     assert not Path(f"/proc/{hung}").exists()
 
 
-def test_a_host_bound_command_runs_in_three_pinned_processes_of_each_variant(module, monkeypatch, tmp_path):
+def test_a_variants_processes_are_pinned_and_averaged(module, monkeypatch, tmp_path):
     pools, results = module("worker_pool"), module("results").Results()
     monkeypatch.setattr(module("workers"), "CORES", 1)
     worker = WORKER.replace('{"ms": 1}', '{"ms": os.getpid(), "cores": len(os.sched_getaffinity(0))}')
     both = ("plain", "twin")
-    part = pools.Part([sys.executable, "-c", worker], ["gpu", "host"], both, 1, both, pinned=True, host_bound=("host",))
+    part = pools.Part([sys.executable, "-c", worker], ["host"], both, 1, both, pinned=True, processes=3)
     pool, deadline = pools.WorkerPool("part", part, BUILD, results), time.monotonic() + 120
     pool.start(tmp_path)
     pids = [pool.workers[name].process.pid for name in ("twin", "twin#2", "twin#3")]
@@ -124,7 +124,6 @@ def test_a_host_bound_command_runs_in_three_pinned_processes_of_each_variant(mod
         pool.take_turns(1, deadline, deadline)
     finally:
         pool.dismiss(pool.workers)
-    assert results.series("part/gpu/ms", "twin") == {0: pids[0]}
     assert results.series("part/host/ms", "twin") == {0: pytest.approx(sum(pids) / 3)}
     assert results.series("part/host/cores", "plain") == {0: 1}
 
@@ -145,7 +144,7 @@ def test_the_split_gives_each_part_what_it_adds(module, monkeypatch):
 def test_a_slow_turn_is_not_begun_where_it_cannot_end(module, monkeypatch):
     pools, turns = module("worker_pool"), []
     pool = pools.WorkerPool("part", pools.Part([], ["slow"], ("plain",), 1, main=("plain",)), BUILD, None)
-    pool.workers["plain"] = SimpleNamespace(commands=["slow"])
+    pool.workers["plain"] = None
     monkeypatch.setattr(pools, "time", SimpleNamespace(monotonic=lambda: 5 * len(turns)))
     monkeypatch.setattr(pool, "turn", lambda _variant, _command, number, _deadline: turns.append(number))
     pool.take_turns(40, until=17, deadline=18)

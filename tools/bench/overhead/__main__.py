@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .results import Results
-from .table import SIZES, TRAINING, tables
+from .table import SIZES, tables
 from .variants import ALTERNATIVES, MAIN, MODES, PROFILE, VARIANTS
 from .worker_pool import Part, WorkerPool
 
@@ -29,20 +29,15 @@ def all_parts(programs: Path) -> dict[str, Part]:
     return {
         "host": Part(host, ["own-launch", "cold-launch", "own-query", "start"], MAIN, 3),
         "native": Part([str(programs / "native")], brief, MAIN + PROFILE + MODES, 6, footprint=True),
-        "split": Part(training, ["launch-bound"], ("switched",), 14, ("switched",), pinned=True, rounds=300),
-        "training": Part(
-            training,
-            [*TRAINING, "decode"],
-            everyone,
-            66,
-            often,
-            sparing=True,
-            footprint=True,
-            idle=True,
-            pinned=True,
-            host_bound=("launch-bound",),
+        "split": Part(training, ["launch-bound"], ("switched",), 16, ("switched",), pinned=True, rounds=300),
+        # The host's speed differs by a few percent between identical processes.
+        "launches": Part(
+            training, ["launch-bound"], (*often, "salvage"), 30, often, sparing=True, pinned=True, processes=3
         ),
-        "sanitizer": Part(training, ["cnn"], pair, 14, pair),
+        "training": Part(
+            training, ["large", "cnn", "decode"], everyone, 40, often, sparing=True, footprint=True, idle=True
+        ),
+        "sanitizer": Part(training, ["cnn"], pair, 20, pair),
     }
 
 
@@ -94,7 +89,7 @@ def run_part(pool: WorkerPool, rounds: int, seconds: float, deadline: float) -> 
 
 def measure(arguments: argparse.Namespace, results: Results) -> None:
     build = arguments.build.resolve()
-    for needed in (build / "lib/libncclguard.so", build / "bin/ncclguard"):
+    for needed in (build / "lib/libncclguard.so", build / "lib/libswitched.so", build / "bin/ncclguard"):
         if not needed.exists():
             raise FileNotFoundError(f"{needed} is missing: run `make all bench-programs`")
     pools = [WorkerPool(name, part, build, results) for name, part in chosen_parts(arguments, build).items()]

@@ -12,7 +12,8 @@ from .results import Results
 from .variants import MODES, PROFILE
 
 SIZES = {"4 KB": 4 << 10, "64 KB": 64 << 10, "1 MB": 1 << 20, "25 MB": 25 << 20, "256 MB": 256 << 20}
-TRAINING = ("large", "launch-bound", "cnn")
+# Each training workload, and the part that runs it.
+TRAINING = {"large": "training", "launch-bound": "launches", "cnn": "training"}
 UNITS = {"ms": (" ms", 2), "us": (" us", 2), "ns": (" ns", 0), "percent": ("%", 2), "mib": (" MiB", 1)}
 RATIO = operator.truediv
 
@@ -53,7 +54,7 @@ def show(found: Estimate | None, unit: str, digits: int) -> str:
 
 
 STEPS = [
-    Row(f"step time, {name}", f"training/{name}/ms", target, RATIO)
+    Row(f"step time, {name}", f"{TRAINING[name]}/{name}/ms", target, RATIO)
     for name, target in zip(TRAINING, (1.01, 1.03, 1.01))
 ]
 TIMES = [
@@ -74,7 +75,7 @@ ROWS = [
     Row("the shim's own time per launch, warm caches", "host/own-launch/ns"),
     Row("added to `cudaEventQuery`, null driver", "host/own-query/ns", 20),
     Row("added to `cudaEventQuery`, real driver", "native/driver-query/ns", 20),
-    *(Row(f"poller, {name}", f"training/{name}/poller_percent", 10, None) for name in TRAINING),
+    *(Row(f"poller, {name}", f"{TRAINING[name]}/{name}/poller_percent", 10, None) for name in TRAINING),
     Row("poller, idle", "training/idle/poller_percent", 0.1, None),
     Row("all the shim's threads, idle", "training/idle/threads_percent", None, None),
     *(
@@ -109,10 +110,8 @@ def target_row(row: Row, results: Results) -> list[str]:
     ]
 
 
-def alternative_row(
-    title: str, results: Results, variant: str, base: str = "plain", part: str = "training"
-) -> list[str]:
-    rows = [Row(title, f"{part}/{name}/ms", None, RATIO, base) for name in TRAINING]
+def alternative_row(title: str, results: Results, variant: str, base: str = "plain", part: str = "") -> list[str]:
+    rows = [Row(title, f"{part or TRAINING[name]}/{name}/ms", None, RATIO, base) for name in TRAINING]
     return [title, *(row.cell(results, variant) for row in rows)]
 
 

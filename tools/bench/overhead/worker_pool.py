@@ -20,8 +20,6 @@ TURN_S, STRAGGLER_S = 10, 6
 # The fewest rounds that give an interval.
 SPARING_ROUNDS = 6
 RELEASE_S = 0.2
-# The host's speed differs by a few percent between identical processes, so the main variants get this many.
-PROCESSES = 3
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ class Part:
     footprint: bool = False
     idle: bool = False
     pinned: bool = False
-    host_bound: tuple[str, ...] = ()  # the commands that run in several processes
+    processes: int = 1  # of each main variant
     rounds: int = 40
 
 
@@ -46,13 +44,11 @@ class WorkerPool:
         self.failed: set[tuple[str, str]] = set()
 
     def start(self, scratch: Path) -> None:
-        plans = dict.fromkeys(self.part.variants, self.part.commands)
-        if repeated := [command for command in self.part.commands if command in self.part.host_bound]:
-            plans |= {f"{name}#{count}": repeated for name in self.part.main for count in range(2, PROCESSES + 1)}
-        for name, commands in plans.items():
+        further = [f"{name}#{count}" for name in self.part.main for count in range(2, self.part.processes + 1)]
+        for name in (*self.part.variants, *further):
             variant, folder = VARIANTS[variant_of(name)], scratch / self.name / name
             try:
-                self.workers[name] = Worker(self.part.program, commands, variant, self.build, folder)
+                self.workers[name] = Worker(self.part.program, self.part.commands, variant, self.build, folder)
             except OSError as error:
                 self.fail(name, "start", error)
 
@@ -126,7 +122,6 @@ class WorkerPool:
             everyone = not self.part.sparing or (number % 2 == 1 and number < 2 * SPARING_ROUNDS)
             for command in self.part.commands:
                 main, others = self.main_and_others()
-                main = [name for name in main if command in self.workers[name].commands]
                 groups = [main, others if everyone else []]
                 for order in (main, others, groups):
                     shuffle(order)
@@ -139,14 +134,15 @@ class WorkerPool:
 
     def note_coverage(self) -> None:
         """What the shim watched and skipped, so that a low cost can be told from a check that did not run."""
-        if "shim" not in self.workers:
+        name = next((name for name in ("shim", "switched") if name in self.workers), None)
+        if name is None:
             return
-        command = [str(self.build / "bin/ncclguard"), "report", "--format", "json", str(self.workers["shim"].dossiers)]
+        command = [str(self.build / "bin/ncclguard"), "report", "--format", "json", str(self.workers[name].dossiers)]
         try:
             report = json.loads(subprocess.run(command, capture_output=True, timeout=TURN_S).stdout)
-            self.results.add(self.name, "shim", coverage=report["coverage"], output=self.workers["shim"].last_words())
+            self.results.add(self.name, name, coverage=report["coverage"], output=self.workers[name].last_words())
         except (OSError, ValueError, subprocess.TimeoutExpired) as error:
-            self.fail("shim", "coverage", error)
+            self.fail(name, "coverage", error)
 
     def weigh(self, deadline: float) -> None:
         """Ends the workers but one. A process held as much of the GPU's memory as that one sees come free.

@@ -30,7 +30,6 @@ class WorkerError(CommandError):
 class Worker:
     def __init__(self, program: list[str], commands: list[str], variant: Variant, build: Path, folder: Path) -> None:
         folder.mkdir(parents=True)
-        self.commands = commands
         self.dossiers, self.output = folder / "dossiers", folder / "output"
         pipes = [str(folder / "requests"), str(folder / "replies")]
         for pipe in pipes:
