@@ -71,6 +71,12 @@ class FrameFields {
   std::array<char, Memory::kMayTear ? kLongestFrame : 0> copy_{};
 };
 
+// From 3.11 on, a frame's callers mostly lie right below it.
+inline void prefetch_callers(uintptr_t frame) {
+  __builtin_prefetch(reinterpret_cast<const void*>(frame - 512));
+  __builtin_prefetch(reinterpret_cast<const void*>(frame - 576));
+}
+
 enum class Walk { kWhole, kCut, kBroken };
 
 // Calls `visit` for each frame of the thread that runs Python code, innermost first, `limit` times at most.
@@ -86,6 +92,7 @@ Walk walk(const Layout& layout, uintptr_t thread, size_t limit, Visit visit) {
   // mean that a torn read made a cycle.
   for (size_t steps = 2 * limit + 2; frame != 0; --steps) {
     if (Memory::kMayTear && steps == 0) return Walk::kBroken;
+    if (!Memory::kMayTear) prefetch_callers(frame);
     FrameFields<Memory> fields;
     if (!fields.read(layout.frame, frame)) return Walk::kBroken;
     if (layout.frame.owner == kAbsent || fields.template at<uint8_t>(layout.frame.owner) < kFirstEntryOwner) {

@@ -1,4 +1,4 @@
-// Writing the journal. All of it needs an armed shim (incident::arm), and is signal-safe.
+// Writing the journal. All of it needs an armed shim (startup::arm), and is signal-safe.
 #pragma once
 
 #include <algorithm>

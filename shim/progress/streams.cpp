@@ -98,7 +98,7 @@ Stream* add(Registry& registry, Context& context, format::Stream record) {
   stream->submissions = 0;
   stream->newest_launch = 0;
   stream->newest_untagged = 0;
-  stream->since_mark = 0;
+  stream->since_write = 0;
   stream->own_work_finished = stream->own_work;
   stream->nccl_kernel = 0;
   stream->awaited = 0;

@@ -32,8 +32,8 @@ struct Stream {
   std::atomic<uint64_t> nccl_kernel{0};    // the ordinal of the newest
   std::atomic<uint64_t> awaited{0};        // the group that one of NCCL's own threads is about to launch here
   std::atomic<uint32_t> pushed{0};
-  uint32_t since_mark = 0;  // tags since the last stream write, or since the frontier where that was later
-  uint32_t own_work = 0;    // Tag::own_work of the newest tag
+  uint32_t since_write = 0;  // tags since the last stream write, or since the frontier where that was later
+  uint32_t own_work = 0;     // Tag::own_work of the newest tag
   TagPool::Index newest_tag = TagPool::kNone;
 
   alignas(64) std::atomic<uint32_t> popped{0};

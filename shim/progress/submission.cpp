@@ -16,7 +16,7 @@ using format::LaunchKind;
 using format::TagMode;
 using loader::driver;
 
-constexpr uint32_t kLaunchesPerMark = 32;
+constexpr uint32_t kLaunchesPerWrite = 32;
 
 bool wants_tag(const format::Launch& launch) {
   if (launch.kind == LaunchKind::kWait) return false;
@@ -135,7 +135,7 @@ Position Submission::leave_stream(bool wants_tag) {
   do {
     const uint64_t newest = state >> Stream::kOrdinalShift;
     if ((state & Stream::kSubmittersMask) == 1 && newest != covered) [[likely]] {
-      if (++stream.since_mark >= kLaunchesPerMark || options::get().tags == TagMode::kExact) mark(newest);
+      if (++stream.since_write >= kLaunchesPerWrite || options::get().tags == TagMode::kExact) add_stream_write(newest);
       tag(newest);
       covered = newest;
     }
@@ -146,21 +146,21 @@ Position Submission::leave_stream(bool wants_tag) {
 
 // A write limits a fault's window, which begins at the last write or at the frontier. So a stream whose GPU keeps up
 // with the host needs none.
-[[gnu::cold, gnu::noinline]] void Submission::mark(uint64_t ordinal) {
+[[gnu::cold, gnu::noinline]] void Submission::add_stream_write(uint64_t ordinal) {
   Context& context = *target_.context;
   Stream& stream = *target_.stream;
-  if (!context.stream_writes) stream.since_mark = 0;
+  if (!context.stream_writes) stream.since_write = 0;
   if (!context.stream_writes || ordinal != launch_.ordinal) return;
   if (options::get().tags != TagMode::kExact) {
     const uint64_t unfinished = ordinal - safe::load(stream.record->finished);
-    if (unfinished < kLaunchesPerMark) {
-      stream.since_mark = static_cast<uint32_t>(unfinished);
+    if (unfinished < kLaunchesPerWrite) {
+      stream.since_write = static_cast<uint32_t>(unfinished);
       return;
     }
     // A write would keep the next kernel of a programmatic chain from starting early.
     if ((launch_.flags & format::kProgrammatic) != 0) return;
   }
-  stream.since_mark = 0;
+  stream.since_write = 0;
   const CUdeviceptr word = context.marks.device(context.stream_mark(stream.index));
   if (driver().cuStreamWriteValue64(target_.handle, word, ordinal, CU_STREAM_WRITE_VALUE_DEFAULT) == CUDA_SUCCESS) {
     add_flag(format::kMarked);

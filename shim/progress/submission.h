@@ -44,7 +44,7 @@ class Submission {
   void abandon();
   Position finish_unusual(CUresult result);
   Position leave_stream(bool wants_tag);
-  void mark(uint64_t ordinal);
+  void add_stream_write(uint64_t ordinal);
   void tag(uint64_t ordinal);
   void add_flag(uint16_t flag);
 
