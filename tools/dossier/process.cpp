@@ -1,7 +1,5 @@
 #include "dossier/process.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <ctime>
 
@@ -65,7 +63,9 @@ void Process::put_in_order() {
   sort_by(collectives, &format::Collective::seq);
   sort_by(facts, &Fact::key);
   sort_by(steps, &format::Step::number);
-  steps.erase(std::ranges::unique(steps, {}, &format::Step::number).begin(), steps.end());
+  // Clang 14, which builds the fuzzers, cannot compile ranges::unique.
+  steps.erase(std::unique(steps.begin(), steps.end(), [](auto& a, auto& b) { return a.number == b.number; }),
+              steps.end());
   for (Fact& note : annotations) note = {masked(note.key), masked(note.value, note.key), note.time};
   for (format::Incident& incident : incidents) mask_field(incident.thread_name);
   bound(self.rank, self.world_size);
@@ -107,7 +107,7 @@ const History& Process::history() const {
 void Process::forget_history() const { history_.reset(); }
 
 std::string_view Process::text(format::Text reference) const {
-  if (reference == 0) return {};
+  if (reference == 0) return "";  // fmt 9 hands even an empty view's pointer to memcpy
   const auto found = texts.find(reference);
   return found != texts.end() ? found->second : text_in(history().text, reference);
 }
@@ -177,10 +177,13 @@ std::string rfc3339(WallTime time) {
 
 std::string gpu_uuid(const format::Context& context) {
   if (std::all_of(std::begin(context.uuid), std::end(context.uuid), [](uint8_t byte) { return byte == 0; })) return {};
+  // The rules ask for this often, and fmt is slow at it.
+  constexpr std::string_view kDigits = "0123456789abcdef";
   std::string uuid = "GPU";
   for (size_t index = 0; index < sizeof context.uuid; ++index) {
     if (index == 0 || index == 4 || index == 6 || index == 8 || index == 10) uuid += '-';
-    uuid += fmt::format("{:02x}", context.uuid[index]);
+    uuid += kDigits[context.uuid[index] >> 4];
+    uuid += kDigits[context.uuid[index] & 15];
   }
   return uuid;
 }

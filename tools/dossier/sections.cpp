@@ -101,9 +101,9 @@ std::string Sections::all_text() const {
 std::string_view text_in(std::string_view section, format::Text reference) {
   uint32_t length = 0;
   const uint64_t start = uint64_t{reference} + sizeof length;
-  if (reference == 0 || start > section.size()) return {};
+  if (reference == 0 || start > section.size()) return "";
   std::memcpy(&length, &section[reference], sizeof length);
-  return length > section.size() - start ? std::string_view() : section.substr(start, std::min(length, kLongestText));
+  return length > section.size() - start ? "" : section.substr(start, std::min(length, kLongestText));
 }
 
 }  // namespace ncclguard::dossier

@@ -55,6 +55,17 @@ TEST(Journal, OlderCollectivesAreReadOnDemand) {
   EXPECT_EQ(process.collective(3)->number, 3);
 }
 
+// fmt 9 would pass a null pointer to memcpy.
+TEST(Journal, AnAbsentTextIsNotANullPointer) {
+  const Process process = JournalBuilder().load();
+  for (const format::Text absent : {0U, 9U, 1000U}) EXPECT_NE(process.text(absent).data(), nullptr) << absent;
+}
+
+TEST(Journal, AGpuIsNamedAsNvidiaSmiNamesIt) {
+  EXPECT_EQ(dossier::gpu_uuid({.uuid = {0x8c, 0xa5, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 0xf0, 0xff}}),
+            "GPU-8ca50001-0203-0405-0607-08090a0bf0ff");
+}
+
 TEST(Journal, RecordsOfAnotherSizeAreCutOrFilledWithZeros) {
   JournalBuilder journal;
   journal.self.memory_limit_bytes = 5;
