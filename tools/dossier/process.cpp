@@ -1,6 +1,7 @@
 #include "dossier/process.h"
 
 #include <algorithm>
+#include <csignal>
 #include <ctime>
 
 #include "dossier/masking.h"
@@ -68,6 +69,7 @@ void Process::put_in_order() {
               steps.end());
   for (Fact& note : annotations) note = {masked(note.key), masked(note.value, note.key), note.time};
   for (format::Incident& incident : incidents) mask_field(incident.thread_name);
+  if (self.signal < 0 || self.signal >= NSIG) self.signal = 0;
   bound(self.rank, self.world_size);
   for (format::Communicator& comm : communicators) bound(comm.rank, comm.size);
 }

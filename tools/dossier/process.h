@@ -122,7 +122,7 @@ class Process {
   void take_newest_launch(const std::vector<format::Launch>& launches);
   void take_main_thread(const std::vector<format::ThreadStack>& stacks);
   void mark_live();
-  void put_in_order();  // sorts the tables, and makes ranks and sizes that cannot be right -1
+  void put_in_order();  // sorts the tables, and forgets ranks, sizes and signals that cannot be right
 
  private:
   mutable std::optional<History> history_;

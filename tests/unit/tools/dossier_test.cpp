@@ -61,6 +61,14 @@ TEST(Journal, AnAbsentTextIsNotANullPointer) {
   for (const format::Text absent : {0U, 9U, 1000U}) EXPECT_NE(process.text(absent).data(), nullptr) << absent;
 }
 
+TEST(Journal, ACaughtSignalThatCannotExistReadsAsNone) {
+  for (const auto& [recorded, read] : {std::pair(64, 64), {65, 0}, {INT32_MAX, 0}, {-1, 0}}) {
+    JournalBuilder journal;
+    journal.self.signal = recorded;
+    EXPECT_EQ(journal.load().self.signal, read);
+  }
+}
+
 TEST(Journal, AGpuIsNamedAsNvidiaSmiNamesIt) {
   EXPECT_EQ(dossier::gpu_uuid({.uuid = {0x8c, 0xa5, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 0xf0, 0xff}}),
             "GPU-8ca50001-0203-0405-0607-08090a0bf0ff");
