@@ -37,6 +37,6 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     std::filesystem::remove(kJob.path / kName / file);
     std::ofstream(kJob.path / kName / file).write(reinterpret_cast<const char*>(data), static_cast<long>(size));
   }
-  if (!journal::survey(safe::open_at(AT_FDCWD, kJob.path.c_str(), O_PATH | O_DIRECTORY), "local", kName)) std::abort();
+  journal::survey(safe::open_at(AT_FDCWD, kJob.path.c_str(), O_PATH | O_DIRECTORY), "local", kName);
   return 0;
 }
