@@ -35,6 +35,8 @@ symbols::Symbolizer& shared_symbolizer() {
 }
 
 Judged judge(std::vector<dossier::Process> processes, std::span<const diagnosis::Rule> rules) {
+  for (const dossier::Process& process : processes) offer_as_seed(process.live ? "1" : "0");
+  offer_as_seed("\n");
   Judged judged{std::move(processes)};
   judged.attempts = dossier::form_attempts(judged.processes);
   judged.diagnosis = diagnosis::diagnose({judged.attempts.back(), shared_symbolizer()}, rules);

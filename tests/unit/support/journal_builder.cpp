@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <utility>
@@ -124,7 +125,13 @@ void JournalBuilder::write(const std::string& folder) const {
 }
 
 dossier::Process JournalBuilder::load() const {
-  return dossier::load_journal(dossier::memory_bytes(bytes()), format::kJournalFile);
+  std::string file = bytes();
+  offer_as_seed(file);
+  return dossier::load_journal(dossier::memory_bytes(std::move(file)), format::kJournalFile);
+}
+
+void offer_as_seed(std::string_view bytes) {
+  if (const char* path = std::getenv("FUZZ_SEEDS")) std::ofstream(path, std::ios::binary | std::ios::app) << bytes;
 }
 
 }  // namespace ncclguard::testing

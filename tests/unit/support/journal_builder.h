@@ -64,4 +64,7 @@ class JournalBuilder {
   std::map<std::string, format::Text, std::less<>> known_texts_;
 };
 
+// Appends to the file that FUZZ_SEEDS names, if any. tests/fuzz/make_seeds.py reads it.
+void offer_as_seed(std::string_view bytes);
+
 }  // namespace ncclguard::testing
