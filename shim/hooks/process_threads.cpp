@@ -7,6 +7,7 @@
 #include "hooks/process_next.h"
 #include "options/options.h"
 #include "safe/sanitizers.h"
+#include "safe/system.h"
 
 namespace {
 
@@ -23,7 +24,7 @@ std::atomic<Stacks> g_stacks{Stacks::kUndecided};
 [[gnu::constructor]] void decide() {
   if (g_stacks != Stacks::kUndecided) return;
   find_ahead(g_create);
-  const bool is_first = dlsym(RTLD_DEFAULT, "pthread_create") == reinterpret_cast<void*>(&pthread_create);
+  const bool is_first = ncclguard::safe::first_pthread_create() == reinterpret_cast<void*>(&pthread_create);
   const bool gives = is_first && !ncclguard::safe::has_sanitizer() && !ncclguard::options::disabled();
   g_stacks = gives ? Stacks::kGiven : Stacks::kNotGiven;
 }

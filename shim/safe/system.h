@@ -1,4 +1,4 @@
-// Clocks, threads and memory, without allocation or locks. Signal-safe except for start_thread.
+// Clocks, threads and memory, without allocation or locks. Signal-safe except for starting threads.
 #pragma once
 
 #include <atomic>
@@ -51,6 +51,9 @@ inline bool is_host_memory(uint64_t address) {
   char byte = 0;
   return read_memory(&byte, reinterpret_cast<const void*>(address), 1);
 }
+
+// The one that the job calls. The first call takes the loader's lock.
+void* first_pthread_create();
 
 // Starts a detached thread that takes none of the job's signals.
 bool start_thread(const char* name, void (*body)(void*), void* argument);

@@ -1,4 +1,5 @@
 // The one part of this folder that is not signal-safe: pthread_create allocates.
+#include <dlfcn.h>
 #include <pthread.h>
 
 #include <csignal>
@@ -33,7 +34,14 @@ void* run(void* pointer) {
   return nullptr;
 }
 
+std::atomic<void*> g_first_pthread_create{nullptr};
+
 }  // namespace
+
+void* first_pthread_create() {
+  if (g_first_pthread_create == nullptr) g_first_pthread_create = dlsym(RTLD_DEFAULT, "pthread_create");
+  return g_first_pthread_create;
+}
 
 bool start_thread(const char* name, void (*body)(void*), void* argument) {
   const KeepErrno keep_errno;
@@ -45,7 +53,9 @@ bool start_thread(const char* name, void (*body)(void*), void* argument) {
   sigfillset(&blocked);
   pthread_sigmask(SIG_SETMASK, &blocked, &previous);
   pthread_t thread{};
-  const bool started = pthread_create(&thread, nullptr, run, start) == 0;
+  // A plain call would go to the shim's hook, past a sanitizer before it. ThreadSanitizer must know of every thread.
+  const auto create = reinterpret_cast<decltype(&pthread_create)>(first_pthread_create());
+  const bool started = create(&thread, nullptr, run, start) == 0;
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
 
   if (started) {

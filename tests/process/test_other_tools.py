@@ -43,9 +43,11 @@ def test_address_sanitizer_finds_no_leak_in_a_worker_that_was_forked_after_armin
     assert (job.statuses, "child 0" in job.stdout, len(folders(job.dossiers))) == ([0], True, 2)
 
 
-def test_thread_sanitizer_finds_the_programs_races_and_no_others(run, build):
+# Clang links the runtime into the program and exports its names, as these flags make GCC do.
+@pytest.mark.parametrize("flags", [[], ["-static-libtsan", "-rdynamic"]], ids=["after the shim", "before the shim"])
+def test_thread_sanitizer_finds_the_programs_races_and_no_others(run, build, flags):
     runtime = [f"-L{BUILD / 'sim/lib'}", "-l:libcudart.so.13", f"-Wl,-rpath-link,{BUILD / 'sim/lib'}"]
-    program = build("threads_use_gpu.c", "threads", "-fsanitize=thread", INCLUDE, *runtime)
+    program = build("threads_use_gpu.c", "threads", "-fsanitize=thread", INCLUDE, *runtime, *flags)
     # GCC 12's runtime fails on kernels that randomise more address bits.
     job = run("setarch", "-R", program)
     assert (job.statuses, job.stderr, len(folders(job.dossiers))) == ([0], "", 1)

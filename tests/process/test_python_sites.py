@@ -130,7 +130,13 @@ def test_the_site_is_the_jobs_own_frame_else_a_packages(play):
     assert framework.chosen.file.endswith("/torch/nn/functional.py")
 
 
-@each_version_and_thread
+@pytest.mark.parametrize(
+    ("version", "where"),
+    [
+        *(pytest.param(it, "", marks=RACES_IN_PYTHON if it in FREE_THREADED else ()) for it in VERSIONS),
+        *(pytest.param(it, "thread:", marks=RACES_IN_PYTHON) for it in FREE_THREADED),
+    ],
+)
 @pytest.mark.parametrize("engine", [[], [BUILD / "tests/engine/libtorch_cpu.so"]], ids=["unnumbered", "numbered"])
 def test_an_autograd_thread_gets_the_pending_backward_call(play, version, where, engine):
     sites = launches(play(interpreter(version), f"{where}autograd", *engine))
