@@ -65,10 +65,10 @@ std::vector<Members> split_runs(Members members) {
   std::map<std::string_view, Members> by_job;
   for (const Member& member : members) by_job[member.process->text(member.process->self.job)].push_back(member);
   std::vector<Members> runs;
-  for (auto& [job, ends] : by_job) {
-    const std::vector<Members> turns = repeats_a_place(ends) ? split_by_turn(ends) : std::vector<Members>();
+  for (auto& [job, comms] : by_job) {
+    const std::vector<Members> turns = repeats_a_place(comms) ? split_by_turn(comms) : std::vector<Members>();
     runs.insert(runs.end(), turns.begin(), turns.end());
-    if (turns.empty()) split_by_time(std::move(ends), runs);
+    if (turns.empty()) split_by_time(std::move(comms), runs);
   }
   return runs;
 }
@@ -109,9 +109,9 @@ std::pair<Members, const Process*> take_latecomers(Members& members) {
   return {late, earlier};
 }
 
-void add_groups(uint64_t id, Members ends, const Process* earlier, std::vector<Group>& groups) {
-  if (ends.empty()) return;
-  for (Members& members : split_runs(std::move(ends))) {
+void add_groups(uint64_t id, Members comms, const Process* earlier, std::vector<Group>& groups) {
+  if (comms.empty()) return;
+  for (Members& members : split_runs(std::move(comms))) {
     std::ranges::stable_sort(members, {}, [](const Member& member) { return member.comm->rank; });
     int size = 0;
     for (const Member& member : members) size = std::max({size, member.comm->size, member.comm->rank + 1});
@@ -221,9 +221,9 @@ std::vector<Group> match_groups(const std::vector<Process>& processes) {
     }
   }
   std::vector<Group> groups;
-  for (auto& [id, ends] : by_id) {
-    auto [late, earlier] = take_latecomers(ends);
-    add_groups(id, std::move(ends), nullptr, groups);
+  for (auto& [id, comms] : by_id) {
+    auto [late, earlier] = take_latecomers(comms);
+    add_groups(id, std::move(comms), nullptr, groups);
     add_groups(id, std::move(late), earlier, groups);
   }
   return groups;

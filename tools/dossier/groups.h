@@ -1,4 +1,4 @@
-// Matches up the ends of communicators across processes.
+// Matches up the processes' records of each communicator.
 #pragma once
 
 #include <vector>

@@ -65,7 +65,7 @@ std::string exception_name(uint32_t code) {
 }
 
 // What the dump knows of the place of a fault. Rows that it lacks are empty.
-struct Place {
+struct FaultLocation {
   uint32_t exception = 0;
   uint32_t threads = 0;
   uint32_t device = 0;
@@ -85,20 +85,20 @@ class Dump {
   }
 
   // A thread with an exception; else an SM with one, whose warp has exited; else a thread that stopped at a trap.
-  Place find_fault() const {
-    std::optional<Place> trap;
+  FaultLocation find_fault() const {
+    std::optional<FaultLocation> trap;
     for (const ElfSection& table : sections_) {
       if (table.type != kThreads) continue;
-      const Place place = first_marked_thread(table);
+      const FaultLocation place = first_marked_thread(table);
       if (place.exception != 0) return place;
       if (place.threads != 0 && !trap) trap = place;
     }
-    if (const std::optional<Place> place = faulted_sm()) return *place;
+    if (const std::optional<FaultLocation> place = faulted_sm()) return *place;
     if (!trap) throw Unreadable("the core dump holds no fault");
     return *trap;
   }
 
-  Row grid_of(const Place& place) const {
+  Row grid_of(const FaultLocation& place) const {
     for (const ElfSection& table : sections_) {
       if (table.type != kGrids || table.info != place.device || place.block.bytes.empty()) continue;
       for (uint64_t index = 0; index < table.rows(); ++index) {
@@ -132,15 +132,15 @@ class Dump {
     return sections_[table.link < sections_.size() ? table.link : 0];
   }
 
-  Place first_marked_thread(const ElfSection& threads) const {
+  FaultLocation first_marked_thread(const ElfSection& threads) const {
     const ElfSection& warps = parent(threads);
     const ElfSection& blocks = parent(warps);
     const ElfSection& sms = parent(blocks);
     if (warps.type != kWarps || blocks.type != kBlocks || sms.type != kSms) return {};
-    Place place{.device = sms.info,
-                .sm = sms.row(blocks.info),
-                .block = blocks.row(warps.info),
-                .warp = warps.row(threads.info)};
+    FaultLocation place{.device = sms.info,
+                        .sm = sms.row(blocks.info),
+                        .block = blocks.row(warps.info),
+                        .warp = warps.row(threads.info)};
     const uint32_t stopped = place.warp.get<uint32_t>(kWarpStopped) != 0 ? place.warp.get<uint32_t>(kWarpActive) : 0;
     for (uint64_t index = 0; index < threads.rows(); ++index) {
       const Row thread = threads.row(index);
@@ -155,11 +155,11 @@ class Dump {
     return place;
   }
 
-  std::optional<Place> faulted_sm() const {
-    std::optional<Place> found;
+  std::optional<FaultLocation> faulted_sm() const {
+    std::optional<FaultLocation> found;
     for (const ElfSection& table : sections_) {
       for (uint64_t index = 0; table.type == kSms && index < table.rows(); ++index) {
-        const Place place{
+        const FaultLocation place{
             .exception = table.row(index).get<uint32_t>(kSmException), .device = table.info, .sm = table.row(index)};
         if (place.exception != 0 && (!found || found->pc() == 0)) found = place;
       }
@@ -174,7 +174,7 @@ class Dump {
 
 CoreFault parse_core_dump(std::string_view bytes) {
   const Dump dump(bytes);
-  const Place place = dump.find_fault();
+  const FaultLocation place = dump.find_fault();
   const Dump::Code code = dump.code_at(place.pc(), place.device);
   CoreFault fault{.exception = exception_name(place.exception),
                   .kernel = std::string(code.kernel.name),

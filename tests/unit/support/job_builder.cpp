@@ -60,8 +60,8 @@ int JobBuilder::group(const std::vector<int>& ranks) {
   const int handle = static_cast<int>(groups_.size());
   for (size_t place = 0; place < ranks.size(); ++place) {
     Rank& own = ranks_.at(ranks[place]);
-    const size_t index = own.ends.size();
-    own.ends[handle] = index;
+    const size_t index = own.comms.size();
+    own.comms[handle] = index;
     own.journal.add(format::Communicator{.serial = static_cast<uint32_t>(index + 1),
                                          .state = format::CommunicatorState::kReady,
                                          .id = kFirstId + handle,
@@ -75,8 +75,8 @@ int JobBuilder::group(const std::vector<int>& ranks) {
   return handle;
 }
 
-format::Communicator& JobBuilder::end(int rank, int group) {
-  return journal(rank).at<format::Communicator>(ranks_.at(rank).ends.at(group));
+format::Communicator& JobBuilder::comm(int rank, int group) {
+  return journal(rank).at<format::Communicator>(ranks_.at(rank).comms.at(group));
 }
 
 format::Site JobBuilder::site(int rank, int line) {
@@ -87,7 +87,7 @@ format::Site JobBuilder::site(int rank, int line) {
 
 void JobBuilder::call(int rank, int group, const Call& call) {
   Rank& own = ranks_.at(rank);
-  format::Communicator& communicator = end(rank, group);
+  format::Communicator& communicator = comm(rank, group);
   const bool transfer = is_transfer(call.operation);
   const uint64_t number = transfer ? ++own.transfers[{group, call.operation, call.peer}] : ++communicator.collectives;
   for (const int64_t part :
@@ -246,9 +246,9 @@ void JobBuilder::stall() {
 }
 
 void JobBuilder::give_up(int rank, std::string_view message) {
-  for (const auto& [group, index] : ranks_.at(rank).ends) {
-    end(rank, group).state = format::CommunicatorState::kAborted;
-    end(rank, group).ended = now_;
+  for (const auto& [group, index] : ranks_.at(rank).comms) {
+    comm(rank, group).state = format::CommunicatorState::kAborted;
+    comm(rank, group).ended = now_;
   }
   while (unfinished(rank) != 0) {
     journal(rank).at<Collective>(ranks_[rank].pending.front().index).digest += rank + 1;  // it returns half done

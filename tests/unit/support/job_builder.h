@@ -55,7 +55,7 @@ class JobBuilder {
   int group(const std::vector<int>& ranks);  // makes a communicator, and returns its handle
   const std::vector<int>& members(int group) const { return groups_.at(group); }
   JournalBuilder& journal(int rank) { return ranks_.at(rank).journal; }
-  format::Communicator& end(int rank, int group);
+  format::Communicator& comm(int rank, int group);
   format::Nanos now() const { return now_; }
 
   void call(int rank, int group, const Call& call = {});
@@ -102,7 +102,7 @@ class JobBuilder {
   struct Rank {
     JournalBuilder journal;
     std::deque<Pending> pending;
-    std::map<int, size_t> ends;  // by group, the index of its Communicator record
+    std::map<int, size_t> comms;  // by group, the index of its Communicator record
     std::map<int, format::Site> sites;
     std::map<std::tuple<int, format::Operation, int>, uint64_t> transfers;
     size_t calls = 0;

@@ -18,7 +18,7 @@ void RandomJob::join() {
   job_.pass(plan_.start - job_.now());
   job_.pass(dice_.milliseconds(100, 1000));
   for (int rank = 0; rank < plan_.ranks; ++rank) {
-    format::Communicator& world = job_.end(rank, kWorld);
+    format::Communicator& world = job_.comm(rank, kWorld);
     const bool stale = plan_.cause == Cause::kStaleId;
     world.id = stale && rank == plan_.culprit ? plan_.previous_world_id : plan_.world_id;
     world.created = job_.now();
@@ -42,7 +42,7 @@ int RandomJob::random_group() {
   std::sort(members.begin(), members.end());
   const int group = job_.group(members);
   const uint64_t id = dice_.id();
-  for (const int rank : members) job_.end(rank, group).id = id;
+  for (const int rank : members) job_.comm(rank, group).id = id;
   ++groups_;
   return group;
 }

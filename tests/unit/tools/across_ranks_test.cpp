@@ -120,7 +120,7 @@ TEST(Mismatch, OneMoreTurnOfALoopIsBlamedOnlyIfTheOthersEndedInGoodOrder) {
     JobBuilder job = warm_job(3);
     job.call(0, kWorld);
     for (const int rank : {1, 2}) {
-      job.end(rank, kWorld).state = state;
+      job.comm(rank, kWorld).state = state;
       job.exit(rank, 0);
     }
     const Judged judged = job.judge();
@@ -317,8 +317,8 @@ TEST(Stall, AFrozenProcess) {
 
 TEST(Stall, ARankThatNeverJoined) {
   JobBuilder job(3);
-  for (const int rank : {0, 2}) job.end(rank, kWorld).state = format::CommunicatorState::kJoining;
-  job.end(1, kWorld).serial = 0;
+  for (const int rank : {0, 2}) job.comm(rank, kWorld).state = format::CommunicatorState::kJoining;
+  job.comm(1, kWorld).serial = 0;
   job.pass(120 * kSecond);
   job.incident(0, IncidentKind::kStall);
   EXPECT_TRUE(says(job.judge(), Kind::kRankStalled, {1}));
@@ -359,8 +359,8 @@ TEST(Stall, IsOverOnceItsWorkHasFinishedThoughTheShimHasNotYetMarkedIt) {
 
 TEST(Stall, IsNotOverWhereAnAbortLetItsWorkReturn) {
   JobBuilder job = rank_0_stalled_on_its_stream();
-  job.end(0, kWorld).state = format::CommunicatorState::kAborted;
-  job.end(0, kWorld).ended = job.now();
+  job.comm(0, kWorld).state = format::CommunicatorState::kAborted;
+  job.comm(0, kWorld).ended = job.now();
   job.finish_all(0);
   EXPECT_TRUE(says(job.judge(), Kind::kRankStalled, {1}));
 }
@@ -463,8 +463,8 @@ TEST(Termination, TheRankThatWasFreeToRunItsHandlerIsNotBlamed) {
   for (const int signal : {SIGINT, SIGTERM}) {
     JobBuilder job = warm_job(4, 4);
     job.step(kWorld, {}, {3});
-    job.end(3, kWorld).state = format::CommunicatorState::kAborted;
-    job.end(3, kWorld).ended = job.now();
+    job.comm(3, kWorld).state = format::CommunicatorState::kAborted;
+    job.comm(3, kWorld).ended = job.now();
     job.pass(kSecond / 20);
     for (int rank = 0; rank < 3; ++rank) job.incident(rank, IncidentKind::kNcclError, kRemoteError);
     job.pass(kSecond / 10);
@@ -528,8 +528,8 @@ TEST(Termination, TheLaunchersSignalAfterAFailureLeavesTheBlameThere) {
 TEST(Termination, ASignalThatCameWhileARankWasLeavingDoesNotExcuseIt) {
   JobBuilder job = warm_job(4, 4);
   job.step(kWorld, {}, {3});
-  job.end(3, kWorld).state = format::CommunicatorState::kDestroyed;
-  job.end(3, kWorld).ended = job.now();
+  job.comm(3, kWorld).state = format::CommunicatorState::kDestroyed;
+  job.comm(3, kWorld).ended = job.now();
   job.pass(kSecond / 10);
   for (int rank = 0; rank < 3; ++rank) job.incident(rank, IncidentKind::kNcclError, kRemoteError);
   for (int rank = 0; rank < 3; ++rank) job.exit(rank, 1);
@@ -649,8 +649,8 @@ TEST(Recovery, AnOldCommunicatorThatWasGivenUpDoesNotCount) {
   job.call(0, kWorld, {.count = 1});
   job.step(kWorld, {}, {0});
   for (const int rank : {0, 1}) {
-    job.end(rank, kWorld).state = format::CommunicatorState::kAborted;
-    job.end(rank, kWorld).ended = job.now();
+    job.comm(rank, kWorld).state = format::CommunicatorState::kAborted;
+    job.comm(rank, kWorld).ended = job.now();
   }
   job.step(job.group({0, 1}));
   job.exit_all();

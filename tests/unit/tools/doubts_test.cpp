@@ -94,7 +94,7 @@ TEST(FullTable, ARankThatWaitsOnALostCommunicatorIsNotBlamed) {
   job.call(1, lost);
   job.step(JobBuilder::kWorld, {}, {1, 2});
   job.stall();
-  for (const int rank : {1, 2}) job.end(rank, lost).serial = 0;
+  for (const int rank : {1, 2}) job.comm(rank, lost).serial = 0;
   EXPECT_EQ(job.judge().ranks(), std::vector{2});
 }
 

@@ -119,7 +119,7 @@ bool outweighs_the_rest(const Suspects& ranked) {
     if (other.window != best.window || other.opaque || other.position != best.position) return false;
     // A collective in the same stretch of a graph was not waiting beside the kernel: one of the two was running.
     if (other.communicates) return best.node && other.node && other.node->lane == best.node->lane;
-    return best.position == Position::kUnpolled && (!other.node || other.kind == LaunchKind::kKernel);
+    return best.position == QueueState::kUnpolled && (!other.node || other.kind == LaunchKind::kKernel);
   });
 }
 

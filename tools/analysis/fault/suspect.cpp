@@ -11,49 +11,50 @@ bool is_wait(const Launch& launch) {
 }
 
 // Where a node stood, in a replay that stood at `replay`.
-Position position_in(Position replay, Stage stage) {
-  if (stage == Stage::kRunning || replay == Position::kQueued || replay == Position::kWaiting) return replay;
-  if (replay == Position::kJustFinished || replay == Position::kFinishedEarlier) return Position::kFinishedEarlier;
+QueueState position_in(QueueState replay, Stage stage) {
+  if (stage == Stage::kRunning || replay == QueueState::kQueued || replay == QueueState::kWaiting) return replay;
+  if (replay == QueueState::kJustFinished || replay == QueueState::kFinishedEarlier)
+    return QueueState::kFinishedEarlier;
   switch (stage) {
       // clang-format off
-    case Stage::kFinishedEarlier: return Position::kFinishedEarlier;
-    case Stage::kJustFinished: return Position::kJustFinished;
-    case Stage::kOvertakesMark: return Position::kOvertakesMark;
-    case Stage::kFloodsMark: return Position::kFloodsMark;
-    case Stage::kDependent: return Position::kDependent;
-    default: return Position::kQueued;
+    case Stage::kFinishedEarlier: return QueueState::kFinishedEarlier;
+    case Stage::kJustFinished: return QueueState::kJustFinished;
+    case Stage::kOvertakesMark: return QueueState::kOvertakesMark;
+    case Stage::kFloodsMark: return QueueState::kFloodsMark;
+    case Stage::kDependent: return QueueState::kDependent;
+    default: return QueueState::kQueued;
       // clang-format on
   }
 }
 
 // Says of each operation of a window, asked in order, where it stood.
-class Positions {
+class QueueStates {
  public:
-  explicit Positions(const Window& window) : window_(window) {}
+  explicit QueueStates(const Window& window) : window_(window) {}
 
-  Position next(const Launch& launch) {
+  QueueState next(const Launch& launch) {
     if (launch.ordinal <= window_.finished) {
-      return launch.ordinal == window_.finished || launch.seq == 0 ? Position::kJustFinished
-                                                                   : Position::kFinishedEarlier;
+      return launch.ordinal == window_.finished || launch.seq == 0 ? QueueState::kJustFinished
+                                                                   : QueueState::kFinishedEarlier;
     }
-    if (window_.held_from != 0 && launch.ordinal >= window_.held_from) return Position::kWaiting;
-    if (!window_.fresh) return Position::kUnpolled;
-    if (launch.kind == LaunchKind::kWait) return tag_passed_ ? Position::kQueued : current_;
-    if (tag_passed_ && current_ != Position::kQueued) current_ = after_the_frontier(launch);
-    const Position position = current_;
+    if (window_.held_from != 0 && launch.ordinal >= window_.held_from) return QueueState::kWaiting;
+    if (!window_.fresh) return QueueState::kUnpolled;
+    if (launch.kind == LaunchKind::kWait) return tag_passed_ ? QueueState::kQueued : current_;
+    if (tag_passed_ && current_ != QueueState::kQueued) current_ = after_the_frontier(launch);
+    const QueueState position = current_;
     if (has(launch, format::kTagged)) tag_passed_ = true;
-    if (!tag_passed_) current_ = Position::kUnpolled;
+    if (!tag_passed_) current_ = QueueState::kUnpolled;
     return position;
   }
 
  private:
-  static Position after_the_frontier(const Launch& launch) {
-    if (has(launch, format::kOverlapped)) return Position::kOverlapped;
-    return has(launch, format::kProgrammatic) ? Position::kDependent : Position::kQueued;
+  static QueueState after_the_frontier(const Launch& launch) {
+    if (has(launch, format::kOverlapped)) return QueueState::kOverlapped;
+    return has(launch, format::kProgrammatic) ? QueueState::kDependent : QueueState::kQueued;
   }
 
   const Window& window_;
-  Position current_ = Position::kFrontier;
+  QueueState current_ = QueueState::kFrontier;
   bool tag_passed_ = false;
 };
 
@@ -87,7 +88,7 @@ class Collector {
     return collective != nullptr && collective->stream == launch.stream;
   }
 
-  Suspect plain(const Launch& launch, Position position) const {
+  Suspect plain(const Launch& launch, QueueState position) const {
     return {.window = &window_,
             .launch = launch,
             .communicates = has(launch, format::kNcclKernel),
@@ -97,7 +98,7 @@ class Collector {
             .site = launch.site};
   }
 
-  void add_opaque(const Launch& launch, Position position) {
+  void add_opaque(const Launch& launch, QueueState position) {
     suspects_.push_back(plain(launch, position));
     suspects_.back().opaque = true;
   }
@@ -107,7 +108,7 @@ class Collector {
     add_opaque(missing, positions_.next(missing));
   }
 
-  void add(const Launch& launch, Position position) {
+  void add(const Launch& launch, QueueState position) {
     if (launch.kind == LaunchKind::kGraph) {
       add_replay(launch, position);
     } else if (serves_collective(launch)) {
@@ -117,7 +118,7 @@ class Collector {
     }
   }
 
-  void add_to_collective(const Launch& launch, Position position) {
+  void add_to_collective(const Launch& launch, QueueState position) {
     const bool continues = !suspects_.empty() && suspects_.back().window == &window_ &&
                            suspects_.back().launch.collective == launch.collective;
     if (!continues) {
@@ -146,7 +147,7 @@ class Collector {
     return {};
   }
 
-  void add_replay(const Launch& launch, Position position) {
+  void add_replay(const Launch& launch, QueueState position) {
     const format::Graph* graph = graph_of(fault_, launch);
     if (graph == nullptr || lacks_nodes(fault_, *graph, launch.replay.number)) add_opaque(launch, position);
     // Marks leave at most two replays of a graph in a window. Without them, further ones bring no new node.
@@ -184,8 +185,8 @@ class Collector {
   const Process& process_;
   const Window& window_;
   std::vector<Suspect>& suspects_;
-  Positions positions_;
-  std::multiset<std::pair<uint32_t, Position>> replayed_;
+  QueueStates positions_;
+  std::multiset<std::pair<uint32_t, QueueState>> replayed_;
 };
 
 }  // namespace

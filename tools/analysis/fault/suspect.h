@@ -6,7 +6,7 @@
 namespace ncclguard::diagnosis {
 
 // Where an operation stood, by its own stream's polls.
-enum class Position {
+enum class QueueState {
   kFrontier,
   kJustFinished,  // this and the next occur only where FaultContext says that the culprit may have finished
   kFinishedEarlier,
@@ -47,7 +47,7 @@ struct Suspect {
   const Collective* collective = nullptr;  // the first of its group, where the record survives
   bool communicates = false;               // a collective, recorded or not
   bool opaque = false;                     // stands for operations whose records are missing
-  Position position = Position::kFrontier;
+  QueueState position = QueueState::kFrontier;
   bool in_chain = false;  // these two are for a graph's node; see OpenNode
   bool after_collective = false;
 

@@ -49,18 +49,19 @@ bool may_fault_as_it_begins(const FaultContext& fault, const Suspect& suspect) {
 }
 
 double weight_of_position(const FaultContext& fault, const Suspect& suspect) {
-  const Position at = suspect.position;
+  const QueueState at = suspect.position;
   // It ranks no higher than the collective, or it would take the blame for a fault that a peer caused.
   const double behind = suspect.after_collective ? kCommunicates : 0;
-  if (at == Position::kOverlapped || at == Position::kOvertakesMark) return kOvertaker + behind;
-  if (at == Position::kFloodsMark)
+  if (at == QueueState::kOverlapped || at == QueueState::kOvertakesMark) return kOvertaker + behind;
+  if (at == QueueState::kFloodsMark)
     return (may_fault_as_it_begins(fault, suspect) ? kOvertaker : kUnlikelyOvertaker) + behind;
-  if (at == Position::kJustFinished) return fault.dump_came_late() ? 0 : kOvertaker;
-  if (at == Position::kDependent) {
+  if (at == QueueState::kJustFinished) return fault.dump_came_late() ? 0 : kOvertaker;
+  if (at == QueueState::kDependent) {
     return ((suspect.node ? suspect.in_chain : heads_a_chain(*suspect.window)) ? kDependentInChain : kDependent) +
            behind;
   }
-  return at == Position::kFinishedEarlier || at == Position::kQueued || at == Position::kWaiting ? kNotRunning : 0;
+  return at == QueueState::kFinishedEarlier || at == QueueState::kQueued || at == QueueState::kWaiting ? kNotRunning
+                                                                                                       : 0;
 }
 
 void weigh_arguments(const FaultContext& fault, Suspect& suspect) {
@@ -99,19 +100,19 @@ bool has_side_marks(const FaultContext& fault, const Suspect& suspect) {
 void weigh_kind(const Attempt& attempt, const FaultContext& fault, Suspect& suspect) {
   if (suspect.communicates) {
     add(suspect, kCommunicates, Reason::kCommunicates);
-    if (suspect.collective == nullptr || suspect.position != Position::kFrontier) return;
+    if (suspect.collective == nullptr || suspect.position != QueueState::kFrontier) return;
     suspect.awaited = absent_peers(attempt, fault, *suspect.collective);
     if (!suspect.awaited.empty()) add(suspect, kAwaitsPeer, Reason::kAwaitsPeers);
   } else if (suspect.kind == LaunchKind::kCopy || suspect.kind == LaunchKind::kMemset) {
     // Among unpolled neighbours this would turn a late poller into blame for the kernel next to it.
-    if (suspect.node ? has_side_marks(fault, suspect) : suspect.position == Position::kFrontier) {
+    if (suspect.node ? has_side_marks(fault, suspect) : suspect.position == QueueState::kFrontier) {
       add(suspect, kTransfer, Reason::kCheckedTransfer);
     }
   }
 }
 
 bool is_plain_frontier(const Suspect& suspect) {
-  return suspect.position == Position::kFrontier && !suspect.communicates && suspect.shape() != nullptr;
+  return suspect.position == QueueState::kFrontier && !suspect.communicates && suspect.shape() != nullptr;
 }
 
 Nanos started(const Suspect& suspect) { return std::max(suspect.window->stream->moved, suspect.launch.time); }

@@ -24,7 +24,7 @@ STARTING_SHARE = 0.4
 def all_parts(programs: Path) -> dict[str, Part]:
     host, training = ([sys.executable, "-m", f"{__package__}.{name}"] for name in ("host", "training"))
     brief = [*(f"collective:{size}" for size in SIZES.values()), "chain", "threads:1", "threads:8", "driver-query"]
-    everyone, pair = MAIN + PROFILE + MODES + ("salvage",) + ALTERNATIVES, ("plain", "sanitizer")
+    everyone, pair = (*MAIN, "floor", *MODES, "salvage", *ALTERNATIVES), ("plain", "sanitizer")
     often = (*MAIN, "floor")
     return {
         "host": Part(host, ["own-launch", "cold-launch", "own-query", "start"], MAIN, 3),

@@ -31,6 +31,7 @@ VARIANTS = {
     "shim": Variant(shim=True),
     "floor": Variant(floor=True),
     "switched": Variant(shim=True, settings={"BENCH_SPLIT": "1"}, library="libswitched.so"),
+    "no-bands": Variant(shim=True, settings={"NCCLGUARD_CANARY": "off"}),
     "strict": Variant(shim=True, settings={"NCCLGUARD_CANARY": "strict"}),
     "exact": Variant(shim=True, settings={"NCCLGUARD_TAGS": "exact"}),
     "autopsy": Variant(shim=True, settings={"NCCLGUARD_AUTOPSY": "1"}),
@@ -45,7 +46,7 @@ VARIANTS = {
     ),
 }
 MAIN = ("plain", "twin", "shim")
-PROFILE = ("floor",)
+PROFILE = ("floor", "no-bands")
 MODES = ("strict", "exact", "autopsy")
 ALTERNATIVES = ("blocking", "recorder-off", "nan-check")
 

@@ -13,7 +13,7 @@ std::string operation_word(const Suspect& suspect) {
   return suspect.kind == LaunchKind::kCopy ? "copy" : suspect.kind == LaunchKind::kMemset ? "memset" : "kernel";
 }
 
-// By Position.
+// By QueueState.
 constexpr std::array kPositions{"first unfinished on its stream",
                                 "the last to finish on its stream, which a kernel can do before the GPU stops",
                                 "it finished shortly before the GPU stopped",
@@ -47,9 +47,9 @@ std::string reason_phrase(const Process& process, const Suspect& suspect, Reason
     case Reason::kPosition: break;
       // clang-format on
   }
-  if (suspect.node && suspect.position == Position::kFrontier) return "inside the replay that was running";
-  if (suspect.node && suspect.position == Position::kQueued) return "behind a mark that did not run";
-  if (suspect.node && suspect.position == Position::kUnpolled) return "inside a replay that had not finished";
+  if (suspect.node && suspect.position == QueueState::kFrontier) return "inside the replay that was running";
+  if (suspect.node && suspect.position == QueueState::kQueued) return "behind a mark that did not run";
+  if (suspect.node && suspect.position == QueueState::kUnpolled) return "inside a replay that had not finished";
   return kPositions.at(static_cast<size_t>(suspect.position));
 }
 
@@ -117,9 +117,9 @@ std::string why_undecided(const FaultContext& context, const Attribution& blame)
   if (ranges::count(all, all[0].window, &Suspect::window) != std::ssize(all))
     return "a fault freezes every stream, and several were busy";
   if (context.dump_came_late()) return "before a core dump, a kernel can finish after its wild store";
-  if (ranges::count(all, Position::kJustFinished, &Suspect::position) != 0)
+  if (ranges::count(all, QueueState::kJustFinished, &Suspect::position) != 0)
     return "a kernel can finish after such a fault";
-  if (all.back().position == Position::kDependent) return "dependent launches run side by side";
+  if (all.back().position == QueueState::kDependent) return "dependent launches run side by side";
   if (all[0].node) return "the graph's marks do not tell these nodes apart";
   if (all[0].window->fresh) return "no tag tells these launches apart";
   return fmt::format("the last poll came {} before the error, and the stream may have run on",
