@@ -27,7 +27,13 @@ def label():
 
 @pytest.mark.parametrize(
     ("fallback", "steps"),
-    [("TMPDIR", "abort"), *((each, "arm abort") for each in ("TMPDIR", "/tmp", "another name", "NCCLGUARD_LOCAL_DIR"))],
+    [
+        ("TMPDIR", "abort"),
+        *((each, "arm abort") for each in ("TMPDIR", "another name", "NCCLGUARD_LOCAL_DIR")),
+        pytest.param(
+            "/tmp", "arm abort", marks=pytest.mark.unsanitized("thread", reason="it maps a file in the full TMPDIR")
+        ),
+    ],
 )
 def test_a_run_that_met_a_full_folder_is_found(run, backend, small_disk, tmp_path, label, fallback, steps):
     disk = small_disk("size=80m")
