@@ -84,7 +84,10 @@ std::vector<SourcePosition> positions_of(const Runtime& runtime, const RawStack&
 
 // One copy for each layout, so that the walk's offsets are constants.
 template <size_t kIndex>
-[[gnu::hot]] Site own_site_in(const Runtime& runtime, uintptr_t thread, Site caller) {
+Site own_site_in(const Runtime& runtime, uintptr_t thread, Site caller) {
+  if constexpr (kIndex + 1 < kLayouts.size()) {
+    if (runtime.layout_index != kIndex) return own_site_in<kIndex + 1>(runtime, thread, caller);
+  }
   Identity identity = empty_stack(runtime, kLayouts[kIndex], caller);
   bool any = false;
   const Walk walked = walk<OwnMemory>(kLayouts[kIndex], thread, kMaxDepth, [&](const RawFrame& frame) {
@@ -95,14 +98,6 @@ template <size_t kIndex>
   Site site = identity.lasting ? g_stacks.find(identity.fingerprint()) : 0;
   if (site == 0) site = learn_own_site(runtime, thread, caller);
   return site == 0 ? 0 : site | cut_flag(walked);
-}
-
-template <size_t... kIndex>
-Site own_site_in_any(std::index_sequence<kIndex...>, const Runtime& runtime, uintptr_t thread, Site caller) {
-  Site site = 0;
-  static_cast<void>(
-      ((runtime.layout_index == kIndex && (site = own_site_in<kIndex>(runtime, thread, caller), true)) || ...));
-  return site;
 }
 
 // How many of the outermost frames two readings of one thread share. A frame that has moved on is the last.
@@ -169,9 +164,7 @@ Site intern_stack(std::span<const SourcePosition> outermost_first, Site caller) 
 [[gnu::hot, gnu::flatten]] Site own_site(const Runtime& runtime, Site caller) {
   // PyTorch lets go of the GIL before it launches, so the interpreter's current thread is some other one, or none.
   const uintptr_t thread = runtime.is_initialized() != 0 ? runtime.own_thread() : 0;
-  return thread == 0 ? 0
-                     : own_site_in_any(std::make_index_sequence<kLayouts.size()>(), runtime, thread,
-                                       caller & format::kSiteFrameMask);
+  return thread == 0 ? 0 : own_site_in<0>(runtime, thread, caller & format::kSiteFrameMask);
 }
 
 std::vector<Thread> threads(const Runtime& runtime) {

@@ -149,8 +149,11 @@ Position Submission::leave_stream(bool wants_tag) {
 [[gnu::cold, gnu::noinline]] void Submission::add_stream_write(uint64_t ordinal) {
   Context& context = *target_.context;
   Stream& stream = *target_.stream;
-  if (!context.stream_writes) stream.since_write = 0;
-  if (!context.stream_writes || ordinal != launch_.ordinal) return;
+  if (!context.stream_writes) {
+    stream.since_write = 0;
+    return;
+  }
+  if (ordinal != launch_.ordinal) return;
   if (options::get().tags != TagMode::kExact) {
     const uint64_t unfinished = ordinal - safe::load(stream.record->finished);
     if (unfinished < kLaunchesPerWrite) {

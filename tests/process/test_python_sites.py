@@ -23,10 +23,8 @@ each_version_with_threads = pytest.mark.parametrize(
     [pytest.param(version, marks=RACES_IN_PYTHON if version in FREE_THREADED else ()) for version in VERSIONS],
 )
 # In a free-threaded build, only the main thread runs the bytecode that is inside the code object.
-each_version_and_thread = pytest.mark.parametrize(
-    ("version", "where"),
-    [*((version, "") for version in VERSIONS), *((version, "thread:") for version in FREE_THREADED)],
-)
+VERSIONS_AND_THREADS = [*((version, "") for version in VERSIONS), *((version, "thread:") for version in FREE_THREADED)]
+each_version_and_thread = pytest.mark.parametrize(("version", "where"), VERSIONS_AND_THREADS)
 
 
 @pytest.fixture
@@ -133,8 +131,8 @@ def test_the_site_is_the_jobs_own_frame_else_a_packages(play):
 @pytest.mark.parametrize(
     ("version", "where"),
     [
-        *(pytest.param(it, "", marks=RACES_IN_PYTHON if it in FREE_THREADED else ()) for it in VERSIONS),
-        *(pytest.param(it, "thread:", marks=RACES_IN_PYTHON) for it in FREE_THREADED),
+        pytest.param(it, where, marks=RACES_IN_PYTHON if it in FREE_THREADED else ())
+        for it, where in VERSIONS_AND_THREADS
     ],
 )
 @pytest.mark.parametrize("engine", [[], [BUILD / "tests/engine/libtorch_cpu.so"]], ids=["unnumbered", "numbered"])

@@ -83,17 +83,16 @@ class WorkerPool:
 
     def prepare(self, deadline: float) -> None:
         self.ask_all("prepare", deadline)
-        for variant, worker in list(self.workers.items()):
+        for name, worker in list(self.workers.items()):
+            variant = VARIANTS[variant_of(name)]
             if self.part.pinned:
                 worker.pin()
-            if VARIANTS[variant_of(variant)].shim and not any(worker.dossiers.rglob("journal")):
-                self.fail(variant, "prepare", f"the shim did not start: {worker.last_words()}")
-                self.dismiss([variant])
-            if VARIANTS[variant_of(variant)].floor and "floor: started" not in worker.output.read_text(
-                errors="replace"
-            ):
-                self.fail(variant, "prepare", f"the floor's preload saw no launch: {worker.last_words()}")
-                self.dismiss([variant])
+            if variant.shim and not any(worker.dossiers.rglob("journal")):
+                self.fail(name, "prepare", f"the shim did not start: {worker.last_words()}")
+                self.dismiss([name])
+            if variant.floor and "floor: started" not in worker.output.read_text(errors="replace"):
+                self.fail(name, "prepare", f"the floor's preload saw no launch: {worker.last_words()}")
+                self.dismiss([name])
 
     def ask(self, variant: str, command: str, deadline: float) -> Values | None:
         if variant not in self.workers or (variant, command) in self.failed:
